@@ -1,0 +1,43 @@
+# One-call declarations of the project's libraries, programs and tests.
+
+add_custom_target(programs)
+
+# deformd_library(NAME SOURCES ... [CUDA_SOURCES ...] [PUBLIC ...] [PRIVATE ...])
+# Declares deformd::NAME. CUDA_SOURCES are left out of builds without CUDA.
+function(deformd_library name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;CUDA_SOURCES;PUBLIC;PRIVATE")
+  add_library(deformd_${name} STATIC ${arg_SOURCES})
+  add_library(deformd::${name} ALIAS deformd_${name})
+  target_include_directories(deformd_${name} PUBLIC ${PROJECT_SOURCE_DIR})
+  target_link_libraries(deformd_${name} PUBLIC ${arg_PUBLIC} PRIVATE ${arg_PRIVATE})
+  if(DEFORMD_CUDA AND arg_CUDA_SOURCES)
+    target_sources(deformd_${name} PRIVATE ${arg_CUDA_SOURCES})
+    target_link_libraries(deformd_${name} PRIVATE CUDA::cudart_static CUDA::cublasLt)
+    target_compile_definitions(deformd_${name} PRIVATE DEFORMD_CUDA)
+  endif()
+endfunction()
+
+# deformd_program(NAME SOURCES ... LINK ... [COMPONENT ...])
+# A program that users run. It ships in every bundle, or with COMPONENT tests in those with tests.
+function(deformd_program name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "COMPONENT" "SOURCES;LINK")
+  if(NOT arg_COMPONENT)
+    set(arg_COMPONENT programs)
+  endif()
+  add_executable(${name} ${arg_SOURCES})
+  target_link_libraries(${name} PRIVATE ${arg_LINK})
+  add_dependencies(programs ${name})
+  install(TARGETS ${name} COMPONENT ${arg_COMPONENT})
+endfunction()
+
+# deformd_test(NAME SOURCES ... LINK ...)
+# A GoogleTest program. NAME ends in _test, which is how scripts/run-tests finds it.
+function(deformd_test name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LINK")
+  add_executable(${name} ${arg_SOURCES})
+  target_link_libraries(${name} PRIVATE deformd::test_main ${arg_LINK})
+  # Assertions take longer to optimise than to run.
+  target_compile_options(${name} PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-O0>)
+  add_test(NAME ${name} COMMAND ${name} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+  install(TARGETS ${name} COMPONENT tests)
+endfunction()

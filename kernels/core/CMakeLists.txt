@@ -1,0 +1,4 @@
+deformd_library(core
+  SOURCES attribute.cc dtype.cc host_tensor.cc schema.cc tensor_spec.cc version.cc
+  PUBLIC absl::inlined_vector absl::span absl::status_macros absl::statusor absl::strings hwy::hwy)
+set_property(SOURCE version.cc PROPERTY COMPILE_DEFINITIONS DEFORMD_VERSION="${PROJECT_VERSION}")

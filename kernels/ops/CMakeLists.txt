@@ -1,0 +1,15 @@
+# What the operator families are built from.
+deformd_library(op_support
+  SOURCES checks.cc
+  PUBLIC deformd::runtime)
+
+# Each folder declares one family as the library deformd::FOLDER.
+set(families deform_conv)
+
+deformd_library(ops
+  SOURCES plan.cc registry.cc
+  PUBLIC deformd::op_support)
+foreach(family IN LISTS families)
+  add_subdirectory(${family})
+  target_link_libraries(deformd_ops PRIVATE deformd::${family})
+endforeach()

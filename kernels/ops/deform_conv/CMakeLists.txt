@@ -1,0 +1,3 @@
+deformd_library(deform_conv
+  SOURCES deform_conv.cc validate.cc
+  PUBLIC deformd::op_support)

@@ -1,0 +1,9 @@
+#pragma once
+
+#include "kernels/ops/operator.h"
+
+namespace deformd::conv {
+
+Operator ForwardOperator();
+
+}  // namespace deformd::conv

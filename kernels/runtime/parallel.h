@@ -1,0 +1,13 @@
+#pragma once
+
+#include <cstdint>
+
+#include <absl/functional/function_ref.h>
+
+namespace deformd {
+
+// Calls body(task, thread) for each task below `tasks`, with `thread` below `threads`. Threads
+// take tasks as they come free, so a result must not depend on which one ran it.
+void ParallelFor(int threads, int64_t tasks, absl::FunctionRef<void(int64_t, int)> body);
+
+}  // namespace deformd

@@ -1,0 +1,18 @@
+find_package(Protobuf CONFIG REQUIRED)
+find_package(gRPC CONFIG REQUIRED)
+
+set(generated ${CMAKE_CURRENT_BINARY_DIR}/deformd/v1/deformd)
+set(generated ${generated}.pb.h ${generated}.pb.cc ${generated}.grpc.pb.h ${generated}.grpc.pb.cc)
+add_custom_command(
+  OUTPUT ${generated}
+  COMMAND protobuf::protoc -I ${CMAKE_CURRENT_SOURCE_DIR} --cpp_out=. --grpc_out=.
+    --plugin=protoc-gen-grpc=$<TARGET_FILE:gRPC::grpc_cpp_plugin> deformd/v1/deformd.proto
+  DEPENDS deformd/v1/deformd.proto)
+add_custom_target(deformd_generated DEPENDS ${generated})
+
+deformd_library(proto
+  SOURCES ${generated}
+  PUBLIC deformd::core gRPC::grpc++ protobuf::libprotobuf)
+add_dependencies(deformd_proto deformd_generated)
+target_include_directories(deformd_proto SYSTEM PUBLIC ${CMAKE_CURRENT_BINARY_DIR})
+install(FILES deformd/v1/deformd.proto DESTINATION share/deformd/proto/deformd/v1 COMPONENT programs)
