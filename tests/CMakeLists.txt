@@ -1,0 +1,6 @@
+find_package(GTest CONFIG REQUIRED)
+
+add_subdirectory(reference)
+add_subdirectory(support)
+
+add_subdirectory(kernels)

@@ -1,0 +1,86 @@
+#include <cmath>
+#include <limits>
+
+#include "tests/kernels/ops/deform_conv/conv_case.h"
+
+namespace deformd {
+namespace {
+
+constexpr double kInf = std::numeric_limits<double>::infinity();
+constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
+
+template <typename Edit>
+void EditValues(HostRequest& request, const char* name, const Edit& edit) {
+  HostTensor& tensor = request.inputs.at(name);
+  std::vector<double> values = tensor.ToDoubles();
+  for (size_t index = 0; index < values.size(); ++index) edit(index, values[index]);
+  tensor = HostTensor::FromDoubles(tensor.spec(), values);
+}
+
+TEST_P(DeformConvTest, NonFiniteAndHugeOffsetsAreDeadPoints) {
+  for (int64_t offset_groups : {1, 8}) {
+    for (HostRequest request : InEachType({.channels = 64, .offset_groups = offset_groups})) {
+      EditValues(request, "offset", [&](size_t, double& value) {
+        if (random_.Chance(0.2))
+          value = random_.Pick({kNan, kInf, -kInf, 6e4, -2147483648.0, 1e30});
+      });
+      EXPECT_OK(RunAndCheck(request)) << Describe(request);
+    }
+  }
+}
+
+TEST_P(DeformConvTest, DeadPointsIgnoreTheirMaskAndThePlane) {
+  for (HostRequest request : InEachType({.channels = 64})) {
+    EditValues(request, "offset", [](size_t, double& value) { value = 100; });
+    EditValues(request, "input", [](size_t, double& value) { value = kInf; });
+    EditValues(request, "mask", [](size_t, double& value) { value = kNan; });
+    EXPECT_OK(RunAndCheck(request)) << Describe(request);
+  }
+}
+
+// With one weight group, the pixels that are not finite must be exactly the reference's.
+TEST_P(DeformConvTest, AnInfReachesOnlyThePixelsThatSampleIt) {
+  for (int64_t offset_groups : {1, 8}) {
+    const ConvCase shape{.images = 2,
+                         .channels = 64,
+                         .plane = {9, 10},
+                         .offset_groups = offset_groups,
+                         .offset_sigma = 1};
+    for (size_t pixel : {0, 1, 9, 10, 18, 44, 89}) {
+      for (HostRequest request : InEachType(shape)) {
+        EditValues(request, "input", [&](size_t index, double& value) {
+          if (index == pixel) value = kInf;
+        });
+        EXPECT_OK(RunAndCheck(request)) << Describe(request) << " with Inf at " << pixel;
+      }
+    }
+  }
+}
+
+TEST_P(DeformConvTest, CoordinatesStayExactOnWideMaps) {
+  const ConvCase shape{.plane = {1, 40'000},
+                       .out_channels = 2,
+                       .kernel = {1, 1},
+                       .padding = {},
+                       .bias = false,
+                       .offset_sigma = 0.3};
+  for (const HostRequest& request : InEachType(shape)) {
+    EXPECT_OK(RunAndCheck(request)) << Describe(request);
+  }
+}
+
+TEST_P(DeformConvTest, Float32KeepsItsAccuracyAcrossItsRange) {
+  for (double scale : {1e-25, 3.4e38}) {
+    HostRequest request = ConvCase{.channels = 64, .bias = false}.Request(random_);
+    if (!Supports(request)) GTEST_SKIP() << "the forced path does not take float32";
+    EditValues(request, "input",
+               [&](size_t, double& value) { value = std::copysign(scale, value); });
+    EditValues(request, "offset", [](size_t, double& value) { value = std::round(value); });
+    EditValues(request, "mask", [](size_t, double& value) { value = 1; });
+    EditValues(request, "weight", [](size_t, double& value) { value /= 100; });
+    EXPECT_OK(RunAndCheck(request)) << "at scale " << scale;
+  }
+}
+
+}  // namespace
+}  // namespace deformd

@@ -1,0 +1,3 @@
+deformd_library(reference
+  SOURCES deform_conv_reference.cc reference.cc tolerance.cc
+  PUBLIC deformd::core)

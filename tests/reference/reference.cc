@@ -1,0 +1,101 @@
+#include "tests/reference/reference.h"
+
+#include <numeric>
+#include <random>
+
+#include "kernels/core/error.h"
+#include "kernels/core/host_types.h"
+#include "tests/reference/definitions.h"
+#include "tests/reference/tolerance.h"
+
+namespace deformd::reference {
+namespace {
+
+constexpr std::pair<std::string_view, Definition*> kDefinitions[] = {
+    {"deform_conv2d", DeformConv},
+};
+
+std::vector<int64_t> ChooseElements(const TensorSpec& spec, std::optional<int64_t> samples) {
+  std::vector<int64_t> chosen(std::min(samples.value_or(spec.elements()), spec.elements()));
+  if (std::ssize(chosen) == spec.elements()) {
+    std::iota(chosen.begin(), chosen.end(), 0);
+    return chosen;
+  }
+  std::mt19937_64 random(spec.elements());
+  for (size_t sample = 0; sample < chosen.size(); ++sample) {
+    Shape index = Unravel(static_cast<int64_t>(random() % spec.elements()), spec.shape);
+    for (int axis = 0; sample % 4 == 0 && axis < spec.rank(); ++axis) {
+      if (random() % 3 > 0) index[axis] = random() % 2 == 0 ? 0 : spec.shape[axis] - 1;
+    }
+    chosen[sample] = Ravel(index, spec.shape);
+  }
+  return chosen;
+}
+
+absl::StatusOr<double> CheckOutput(const HostTensor& got, const Output& want,
+                                   std::optional<int64_t> samples, double tolerance) {
+  if (got.spec() != want.spec) {
+    return absl::DataLossError(absl::StrCat("is ", got.spec(), ", expected ", want.spec));
+  }
+  std::vector<double> got_values;
+  std::vector<double> want_values;
+  for (int64_t element : ChooseElements(want.spec, samples)) {
+    got_values.push_back(ElementAt(got, element));
+    want_values.push_back(want.at(element));
+  }
+  return CompareValues(got_values, want_values, tolerance);
+}
+
+}  // namespace
+
+double ElementAt(const HostTensor& tensor, int64_t flat_index) {
+  return VisitDType(tensor.dtype(), [&]<typename T>(std::type_identity<T>) {
+    const auto* elements = reinterpret_cast<const T*>(tensor.bytes().data());
+    return hwy::ConvertScalarTo<double>(elements[flat_index]);
+  });
+}
+
+Shape Unravel(int64_t flat_index, const Shape& shape) {
+  Shape index(shape.size());
+  for (size_t axis = shape.size(); axis-- > 0; flat_index /= shape[axis]) {
+    index[axis] = flat_index % shape[axis];
+  }
+  return index;
+}
+
+int64_t Ravel(const Shape& index, const Shape& shape) {
+  int64_t flat_index = 0;
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    flat_index = flat_index * shape[axis] + index[axis];
+  }
+  return flat_index;
+}
+
+absl::StatusOr<Outputs> Evaluate(const HostRequest& request) {
+  for (const auto& [op, definition] : kDefinitions) {
+    if (op == request.op) return definition(request);
+  }
+  return absl::UnimplementedError(absl::StrCat("no reference for ", Quote(request.op)));
+}
+
+absl::StatusOr<double> Check(const HostRequest& request, const ByName<HostTensor>& got,
+                             std::optional<int64_t> samples) {
+  ABSL_ASSIGN_OR_RETURN(const Outputs want, Evaluate(request));
+  const bool tf32 =
+      AttributeOr<std::string>(request, "precision", AttributeType::kChoice, "full") == "tf32";
+  double worst = 0;
+  for (const auto& [name, output] : want) {
+    if (!request.outputs.empty() && std::ranges::count(request.outputs, name) == 0) continue;
+    if (!got.contains(name)) return absl::DataLossError(absl::StrCat("no output '", name, "'"));
+    // TF32 keeps as many fraction bits as float16.
+    const DType dtype = output.spec.dtype;
+    const double tolerance =
+        ToleranceOf(tf32 && dtype == DType::kFloat32 ? DType::kFloat16 : dtype);
+    const absl::StatusOr<double> error = CheckOutput(got.at(name), output, samples, tolerance);
+    if (!error.ok()) return WithContext(absl::StrCat("output '", name, "'"), error.status());
+    worst = std::max(worst, *error);
+  }
+  return worst;
+}
+
+}  // namespace deformd::reference

@@ -1,0 +1,33 @@
+#pragma once
+
+// The operators' definitions, written out in float64 for clarity. They share no maths with the
+// kernels, so that a mistake there cannot hide here.
+
+#include <cstdint>
+#include <functional>
+#include <string>
+
+#include <absl/status/statusor.h>
+
+#include "kernels/core/host_tensor.h"
+
+namespace deformd::reference {
+
+// An output whose elements are computed on demand, so that a sample of a large one is cheap.
+struct Output {
+  TensorSpec spec;
+  std::function<double(int64_t flat_index)> at;
+};
+
+using Outputs = ByName<Output>;
+
+// Every output of a valid request. They keep its tensors alive.
+absl::StatusOr<Outputs> Evaluate(const HostRequest& request);
+
+// Checks `got` against the reference, within the tolerance of each output's type, and gives the
+// largest relative error. With `samples`, checks that many seeded elements of each output, a
+// quarter of them on its borders; else all.
+absl::StatusOr<double> Check(const HostRequest& request, const ByName<HostTensor>& got,
+                             std::optional<int64_t> samples = std::nullopt);
+
+}  // namespace deformd::reference

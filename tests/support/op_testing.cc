@@ -1,0 +1,126 @@
+#include "tests/support/op_testing.h"
+
+#include <algorithm>
+#include <cstdlib>
+
+#include <absl/base/no_destructor.h>
+#include <absl/strings/str_replace.h>
+
+#include "kernels/core/error.h"
+#include "kernels/ops/registry.h"
+#include "tests/reference/reference.h"
+
+namespace deformd {
+namespace {
+
+bool InEnvironment(const char* name) {
+  return std::getenv(name) != nullptr;  // NOLINT(concurrency-mt-unsafe): no test sets any.
+}
+
+template <DeviceKind kKind>
+absl::StatusOr<Device*> OpenOnce() {
+  static const absl::NoDestructor kDevice(
+      OpenDevice(kKind == DeviceKind::kCpu ? "cpu" : "cuda", {.pooling = false}));
+  if (!kDevice->ok()) return kDevice->status();
+  return kDevice->value().get();
+}
+
+}  // namespace
+
+absl::StatusOr<Device*> TestDevice(DeviceKind kind) {
+  return kind == DeviceKind::kCpu ? OpenOnce<DeviceKind::kCpu>() : OpenOnce<DeviceKind::kCuda>();
+}
+
+void SkipWithoutDevice(const absl::Status& opened) {
+  if (InEnvironment("DEFORMD_REQUIRE_GPU")) FAIL() << opened;
+  GTEST_SKIP() << opened.message();
+}
+
+bool QuickTests() { return InEnvironment("DEFORMD_QUICK_TESTS"); }
+
+int Trials(int count) { return QuickTests() ? std::min(count, std::max(3, count / 10)) : count; }
+
+std::vector<Backend> BackendsOf(std::string_view op) {
+  const std::vector<Path>& paths = FindOperator(op).value()->paths;
+  std::vector<Backend> backends = {{DeviceKind::kCpu}, {DeviceKind::kCuda}};
+  for (const Path& path : paths) {
+    if (std::ranges::count(paths, path.device, &Path::device) > 1) {
+      backends.push_back({path.device, std::string(path.name)});
+    }
+  }
+  return backends;
+}
+
+std::string BackendName(const testing::TestParamInfo<Backend>& info) {
+  const auto& [device, path] = info.param;
+  return absl::StrCat(device == DeviceKind::kCpu ? "cpu" : "cuda", path.empty() ? "" : "_",
+                      absl::StrReplaceAll(path, {{"-", "_"}}));
+}
+
+void OpTest::SetUp() {
+  const absl::StatusOr<Device*> device = TestDevice(GetParam().device);
+  if (device.ok()) {
+    device_ = *device;
+  } else {
+    SkipWithoutDevice(device.status());
+  }
+}
+
+absl::StatusOr<Plan> OpTest::PlanFor(const HostRequest& request) {
+  return MakePlan(request.op, SpecsOf(request.inputs), request.attributes, request.outputs,
+                  device_->info(), {.path = GetParam().path});
+}
+
+bool OpTest::Supports(const HostRequest& request) {
+  return GetParam().path.empty() || !absl::IsUnimplemented(PlanFor(request).status());
+}
+
+std::string OpTest::KeyOf(const HostRequest& request) { return PlanFor(request).value().key; }
+
+absl::StatusOr<ByName<HostTensor>> OpTest::Run(const HostRequest& request, BatchOptions options) {
+  return RunBatch({&request, 1}, std::move(options)).front();
+}
+
+std::vector<absl::StatusOr<ByName<HostTensor>>> OpTest::RunBatch(
+    std::span<const HostRequest> requests, BatchOptions options) {
+  options.plan.path = GetParam().path;
+  const auto batch = DeviceBatch::Create(*device_, requests, options);
+  const absl::Status launched = batch.ok() ? (*batch)->Enqueue() : batch.status();
+  std::vector<absl::StatusOr<ByName<HostTensor>>> results;
+  results.reserve(requests.size());
+  for (int request = 0; request < std::ssize(requests); ++request) {
+    results.push_back(launched.ok() ? (*batch)->Download(request) : launched);
+  }
+  return results;
+}
+
+absl::Status OpTest::RunAndCheck(const HostRequest& request, BatchOptions options) {
+  ABSL_ASSIGN_OR_RETURN(const ByName<HostTensor> outputs, Run(request, std::move(options)));
+  return reference::Check(request, outputs).status();
+}
+
+testing::AssertionResult SameBits(const ByName<HostTensor>& left, const ByName<HostTensor>& right) {
+  if (SpecsOf(left) != SpecsOf(right)) return testing::AssertionFailure() << "the specs differ";
+  for (const auto& [name, tensor] : left) {
+    const auto bytes = tensor.bytes();
+    const auto differing = std::ranges::mismatch(bytes, right.at(name).bytes()).in1;
+    if (differing != bytes.end()) {
+      return testing::AssertionFailure() << "'" << name << "' differs at element "
+                                         << (differing - bytes.begin()) / SizeOf(tensor.dtype());
+    }
+  }
+  return testing::AssertionSuccess();
+}
+
+std::string Describe(const HostRequest& request) {
+  std::string text = request.op;
+  for (const auto& [name, tensor] : request.inputs) {
+    absl::StrAppend(&text, " ", name, "=", tensor.spec());
+  }
+  for (const auto& [name, value] : request.attributes) {
+    absl::StrAppend(&text, " ", name, "=", AttributeText(value));
+  }
+  return text;
+}
+
+}  // namespace deformd

@@ -1,0 +1,71 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <gtest/gtest.h>
+
+#include "tests/support/device_batch.h"
+#include "tests/support/status_matchers.h"
+
+namespace deformd {
+
+// The process's device of this kind, or why there is none. Its pools are off, so that sanitizers
+// see each tensor's bounds.
+absl::StatusOr<Device*> TestDevice(DeviceKind kind);
+
+// For a test that needs a device that `opened` failed to give: skips it, or fails it where the
+// environment has DEFORMD_REQUIRE_GPU.
+void SkipWithoutDevice(const absl::Status& opened);
+
+// `count`, or a few where the environment has DEFORMD_QUICK_TESTS, as under compute-sanitizer.
+int Trials(int count);
+bool QuickTests();
+
+// A device, and the path to force on it or "" for the plan's own choice.
+struct Backend {
+  DeviceKind device;
+  std::string path = {};
+};
+
+// Each device with the plan's choice, then each of the operator's paths.
+std::vector<Backend> BackendsOf(std::string_view op);
+std::string BackendName(const testing::TestParamInfo<Backend>& info);
+
+// Runs each test on every backend:
+//   INSTANTIATE_TEST_SUITE_P(, Suite, testing::ValuesIn(BackendsOf("pad")), BackendName);
+class OpTest : public testing::TestWithParam<Backend> {
+ protected:
+  void SetUp() override;
+
+  Device& device() { return *device_; }
+
+  // Whether the forced path is able to run `request`.
+  bool Supports(const HostRequest& request);
+
+  // The key of the plan for a request that the path supports.
+  std::string KeyOf(const HostRequest& request);
+
+  absl::StatusOr<ByName<HostTensor>> Run(const HostRequest& request, BatchOptions options = {});
+
+  // Runs the requests as one launch.
+  std::vector<absl::StatusOr<ByName<HostTensor>>> RunBatch(std::span<const HostRequest> requests,
+                                                           BatchOptions options = {});
+
+  // Runs `request` and checks every output element against the reference.
+  absl::Status RunAndCheck(const HostRequest& request, BatchOptions options = {});
+
+ private:
+  absl::StatusOr<Plan> PlanFor(const HostRequest& request);
+
+  Device* device_ = nullptr;
+};
+
+testing::AssertionResult SameBits(const ByName<HostTensor>& left, const ByName<HostTensor>& right);
+
+// The request's specs and attributes, for SCOPED_TRACE.
+std::string Describe(const HostRequest& request);
+
+}  // namespace deformd
