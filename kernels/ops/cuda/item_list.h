@@ -1,0 +1,44 @@
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/core/portable.h"
+
+namespace deformd {
+
+inline constexpr int kMaxLaunchItems = 32;
+
+// The requests of one kernel launch, each owning a run of its work units (blocks or tiles). It is
+// passed by value as a __grid_constant__ parameter, so a launch needs no copy before it.
+template <typename Entry, int kCapacity = kMaxLaunchItems>
+class ItemList {
+ public:
+  struct Found {
+    const Entry& entry;
+    int32_t unit;  // Counted from the entry's first.
+  };
+
+  DEFORMD_PORTABLE int32_t size() const { return size_; }
+  DEFORMD_PORTABLE bool full() const { return size_ == kCapacity; }
+  DEFORMD_PORTABLE int32_t units() const { return starts_[size_]; }
+
+  // The list is not full, and its units stay below 2^31.
+  void Add(const Entry& entry, int64_t units) {
+    entries_[size_] = entry;
+    starts_[size_ + 1] = starts_[size_] + static_cast<int32_t>(units);
+    ++size_;
+  }
+
+  DEFORMD_PORTABLE Found Find(int32_t unit) const {
+    int index = 0;
+    while (unit >= starts_[index + 1]) ++index;
+    return {entries_[index], unit - starts_[index]};
+  }
+
+ private:
+  int32_t size_ = 0;
+  int32_t starts_[kCapacity + 1] = {};
+  Entry entries_[kCapacity] = {};
+};
+
+}  // namespace deformd
