@@ -1,3 +1,4 @@
 deformd_library(deform_conv
   SOURCES deform_conv.cc validate.cc
   PUBLIC deformd::op_support)
+add_subdirectory(cpu)

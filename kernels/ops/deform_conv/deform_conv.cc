@@ -1,5 +1,6 @@
 #include "kernels/ops/deform_conv/deform_conv.h"
 
+#include "kernels/ops/deform_conv/cpu/forward.h"
 #include "kernels/ops/deform_conv/validate.h"
 
 namespace deformd::conv {
@@ -56,7 +57,7 @@ Operator ForwardOperator() {
   return {
       .schema = ForwardSchema(),
       .infer_outputs = InferOutputs,
-      .paths = {},
+      .paths = {{"tiles", DeviceKind::kCpu, cpu::MakeForwardKernel}},
   };
 }
 

@@ -1,0 +1,151 @@
+#include "kernels/ops/deform_conv/cpu/matrix_copy.h"
+
+#include <algorithm>
+#include <utility>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/ops/deform_conv/cpu/matrix_copy.cc"
+#include <hwy/foreach_target.h>  // NOLINT(misc-header-include-cycle): once for each target.
+#include <hwy/highway.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace deformd::conv::cpu::HWY_NAMESPACE {
+namespace {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+template <class D, typename From>
+HWY_INLINE hn::Vec<D> LoadAs(D d, const From* from, int64_t count) {
+  const hn::Rebind<From, D> stored;
+  const auto values = count >= hn::Lanes(d) ? hn::LoadU(stored, from) : LoadN(stored, from, count);
+  if constexpr (std::is_same_v<From, hn::TFromD<D>>) {
+    return values;
+  } else {
+    return hn::PromoteTo(d, values);
+  }
+}
+
+template <class D, typename To>
+HWY_INLINE void StoreAs(D d, hn::Vec<D> values, To* to, int64_t count) {
+  if constexpr (!std::is_same_v<To, hn::TFromD<D>>) {
+    const hn::Rebind<To, D> stored;
+    StoreAs(stored, hn::DemoteTo(stored, values), to, count);
+  } else if (count >= hn::Lanes(d)) {
+    hn::StoreU(values, d, to);
+  } else {
+    hn::StoreN(values, d, to, count);
+  }
+}
+
+// Both matrices as runs of adjacent elements. The sizes are the source's.
+template <typename From, typename To>
+struct Runs {
+  const From* from;
+  int64_t from_stride;
+  To* to;
+  int64_t to_stride;
+  int64_t count;
+  int64_t length;
+};
+
+template <class D, typename From, typename To>
+void CopyRuns(D d, Runs<From, To> runs) {
+  for (int64_t run = 0; run < runs.count; ++run) {
+    for (int64_t at = 0; at < runs.length; at += hn::Lanes(d)) {
+      const int64_t left = runs.length - at;
+      StoreAs(d, LoadAs(d, runs.from + run * runs.from_stride + at, left),
+              runs.to + run * runs.to_stride + at, left);
+    }
+  }
+}
+
+// Each perfect shuffle rotates the bits of an element's position by one, so log2(lanes) of them
+// swap its row and column.
+template <class D, int kLanes>
+HWY_INLINE void TransposeSquare(D d, hn::Vec<D> (&rows)[kLanes]) {
+  HWY_UNROLL(4)
+  for (int round = 1; round < kLanes; round *= 2) {
+    hn::Vec<D> shuffled[kLanes];
+    HWY_UNROLL(8)
+    for (int row = 0; row < kLanes / 2; ++row) {
+      shuffled[2 * row] = hn::InterleaveWholeLower(d, rows[row], rows[row + kLanes / 2]);
+      shuffled[2 * row + 1] = hn::InterleaveWholeUpper(d, rows[row], rows[row + kLanes / 2]);
+    }
+    HWY_UNROLL(16)
+    for (int row = 0; row < kLanes; ++row) rows[row] = shuffled[row];
+  }
+}
+
+template <class D, typename From, typename To>
+HWY_INLINE void TransposeBlock(D d, Runs<From, To> block) {
+  constexpr int kLanes = hn::MaxLanes(D());
+  hn::Vec<D> rows[kLanes];
+  for (int row = 0; row < kLanes; ++row) {
+    rows[row] = row < block.count ? LoadAs(d, block.from + row * block.from_stride, block.length)
+                                  : hn::Zero(d);
+  }
+  TransposeSquare(d, rows);
+  for (int row = 0; row < kLanes && row < block.length; ++row) {
+    StoreAs(d, rows[row], block.to + row * block.to_stride, block.count);
+  }
+}
+
+template <class D, typename From, typename To>
+void TransposeRuns(D d, Runs<From, To> runs) {
+  constexpr int64_t kLanes = hn::MaxLanes(D());
+  for (int64_t run = 0; run < runs.count; run += kLanes) {
+    for (int64_t at = 0; at < runs.length; at += kLanes) {
+      Runs<From, To> block = runs;
+      block.from += run * runs.from_stride + at;
+      block.to += at * runs.to_stride + run;
+      block.count -= run;
+      block.length -= at;
+      TransposeBlock(d, block);
+    }
+  }
+}
+
+template <typename From, typename To>
+void CopyAs(const SourceMatrix& from, const TargetMatrix& to, int64_t rows, int64_t columns) {
+  const hn::CappedTag<std::conditional_t<sizeof(From) == 8, double, float>, 16> d;
+  const bool transpose = to.column_stride != 1;
+  const Runs<From, To> runs{reinterpret_cast<const From*>(from.data),
+                            from.row_stride,
+                            reinterpret_cast<To*>(to.data),
+                            transpose ? to.column_stride : to.row_stride,
+                            rows,
+                            columns};
+  transpose ? TransposeRuns(d, runs) : CopyRuns(d, runs);
+}
+
+// `from` has adjacent columns.
+void CopyFromRows(const SourceMatrix& from, const TargetMatrix& to, int64_t rows, int64_t columns) {
+  auto* copy = CopyAs<float, float>;
+  if (from.dtype == DType::kFloat64) copy = CopyAs<double, double>;
+  if (from.dtype == DType::kFloat16) copy = CopyAs<hwy::float16_t, float>;
+  if (from.dtype == DType::kBFloat16) copy = CopyAs<hwy::bfloat16_t, float>;
+  if (to.dtype == DType::kFloat16) copy = CopyAs<float, hwy::float16_t>;
+  if (to.dtype == DType::kBFloat16) copy = CopyAs<float, hwy::bfloat16_t>;
+  copy(from, to, rows, columns);
+}
+
+}  // namespace
+}  // namespace deformd::conv::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace deformd::conv::cpu {
+
+HWY_EXPORT(CopyFromRows);
+
+void CopyMatrix(SourceMatrix from, TargetMatrix to, int64_t rows, int64_t columns) {
+  if (from.column_stride != 1 || (from.row_stride == 1 && rows > columns)) {
+    std::swap(from.row_stride, from.column_stride);
+    std::swap(to.row_stride, to.column_stride);
+    std::swap(rows, columns);
+  }
+  HWY_DYNAMIC_DISPATCH(CopyFromRows)(from, to, rows, columns);
+}
+
+}  // namespace deformd::conv::cpu
+#endif

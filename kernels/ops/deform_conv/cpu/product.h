@@ -1,0 +1,49 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+
+#include <absl/status/statusor.h>
+
+namespace deformd::conv::cpu {
+
+// A product's rows are a multiple of kRowStep, and its width is a multiple of kWidthStep.
+inline constexpr int kRowStep = 4;
+inline constexpr int kWidthStep = 16;
+
+struct ProductShape {
+  int64_t rows;
+  int64_t depth;
+  int64_t width;
+  int64_t column_stride;
+};
+
+template <typename Real>
+struct ProductMemory {
+  const Real* columns;  // (rows, depth), with rows column_stride apart
+  const Real* weights;  // (depth, width)
+  Real* sums;           // (rows, width)
+  std::byte* scratch;
+};
+
+// sums += columns × weights, on the calling thread alone. Thread-safe.
+template <typename Real>
+class Product {
+ public:
+  static absl::StatusOr<std::unique_ptr<const Product>> Create(const ProductShape& shape);
+
+  virtual ~Product() = default;
+
+  virtual int64_t scratch_bytes() const { return 0; }
+  virtual absl::Status Accumulate(const ProductMemory<Real>& memory) const = 0;
+};
+
+template <>
+absl::StatusOr<std::unique_ptr<const Product<float>>> Product<float>::Create(
+    const ProductShape& shape);
+template <>
+absl::StatusOr<std::unique_ptr<const Product<double>>> Product<double>::Create(
+    const ProductShape& shape);
+
+}  // namespace deformd::conv::cpu
