@@ -1,1 +1,2 @@
+add_subdirectory(files)
 add_subdirectory(workloads)

@@ -3,4 +3,6 @@ find_package(GTest CONFIG REQUIRED)
 add_subdirectory(reference)
 add_subdirectory(support)
 
+add_subdirectory(client)
+add_subdirectory(conformance)
 add_subdirectory(kernels)

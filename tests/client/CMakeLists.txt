@@ -1,0 +1,3 @@
+deformd_test(files_test
+  SOURCES files_test.cc
+  LINK deformd::files)

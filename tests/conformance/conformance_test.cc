@@ -1,0 +1,73 @@
+// Runs each conformance case in-process, on every device and path that can take it.
+
+#include <absl/strings/str_cat.h>
+
+#include "kernels/core/error.h"
+#include "kernels/ops/registry.h"
+#include "tests/conformance/conformance_case.h"
+#include "tests/support/op_testing.h"
+
+namespace deformd {
+namespace {
+
+// A test for each file and backend, so that each is counted, filtered and skipped by itself.
+struct Trial {
+  std::string name;
+  absl::StatusOr<ConformanceCase> test;
+  Backend backend = {DeviceKind::kCpu};
+};
+
+void PrintTo(const Trial& trial, std::ostream* out) { *out << trial.name; }
+
+std::vector<Trial> AllTrials() {
+  const auto files = ConformanceFiles();
+  if (!files.ok()) return {{"cases", files.status()}};
+  std::vector<Trial> trials;
+  for (const std::filesystem::path& file : *files) {
+    const absl::StatusOr<ConformanceCase> test = ReadConformanceCase(file);
+    if (!test.ok() || !FindOperator(test->request.op).ok()) {
+      trials.push_back({file.stem(), test});
+      continue;
+    }
+    for (const Backend& backend : BackendsOf(test->request.op)) {
+      const std::string name = absl::StrCat(file.stem().string(), "_", BackendName({backend, 0}));
+      trials.push_back({name, test, backend});
+    }
+  }
+  return trials;
+}
+
+absl::StatusOr<ByName<HostTensor>> RunOn(Device& device, const std::string& path,
+                                         const HostRequest& request) {
+  BatchOptions options;
+  options.plan.path = path;
+  ABSL_ASSIGN_OR_RETURN(const auto batch, DeviceBatch::Create(device, {&request, 1}, options));
+  ABSL_RETURN_IF_ERROR(batch->Enqueue());
+  return batch->Download(0);
+}
+
+using Conformance = testing::TestWithParam<Trial>;
+
+TEST_P(Conformance, Agrees) {
+  const auto& [name, test, backend] = GetParam();
+  if (absl::IsNotFound(test.status())) GTEST_SKIP() << test.status().message();
+  ASSERT_OK(test);
+  if (!FindOperator(test->request.op).ok()) GTEST_SKIP() << test->request.op << " is not offered";
+  const absl::StatusOr<Device*> device = TestDevice(backend.device);
+  if (!device.ok()) {
+    SkipWithoutDevice(device.status());
+    return;
+  }
+
+  const auto result = RunOn(**device, backend.path, test->request);
+  if (!backend.path.empty() && absl::IsUnimplemented(result.status())) {
+    GTEST_SKIP() << "path " << backend.path << " does not take the case";
+  }
+  EXPECT_OK(test->Check(result)) << Describe(test->request);
+}
+
+INSTANTIATE_TEST_SUITE_P(, Conformance, testing::ValuesIn(AllTrials()),
+                         [](const auto& info) { return info.param.name; });
+
+}  // namespace
+}  // namespace deformd
