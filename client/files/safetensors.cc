@@ -77,8 +77,9 @@ absl::StatusOr<SafetensorsIndex> ReadSafetensorsIndex(InputFile& file) {
     return InvalidArgument("its header claims ", length, " bytes, expected at most ",
                            kMaxHeaderBytes);
   }
-  ABSL_ASSIGN_OR_RETURN(const std::string text, file.ReadText(kPrefixBytes, length));
-  int64_t end = kPrefixBytes + length;
+  const int64_t header_offset = kPrefixBytes;
+  ABSL_ASSIGN_OR_RETURN(const std::string text, file.ReadText(header_offset, length));
+  int64_t end = header_offset + length;
   ABSL_ASSIGN_OR_RETURN(SafetensorsIndex index, ParseHeader(text, end));
   for (const auto& [key, entry] : index.entries) end = std::max(end, entry.end);
   ABSL_RETURN_IF_ERROR(file.ExpectSize(end));
