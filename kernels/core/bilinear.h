@@ -7,8 +7,8 @@
 
 namespace deformd {
 
-// Where a coordinate falls along one axis: two indices on the axis and their weights. All is zero
-// for a dead coordinate, whose value must not reach the result even times zero: it may be Inf.
+// Where a coordinate falls along one axis: two indices on the axis and their weights. They mean
+// nothing for a dead coordinate, which must not be read even to multiply by zero: it may hold Inf.
 template <typename Real>
 struct AxisSample {
   int32_t low = 0;
@@ -25,18 +25,17 @@ inline constexpr int32_t kMaxAxisSize = int32_t{1} << 29;
 // A neighbour off the axis gets the other one's index with no weight, so both can be read.
 template <typename Real>
 DEFORMD_PORTABLE AxisSample<Real> SampleZeroPadded(int32_t base, Real offset, int32_t size) {
-  // NaN fails this too, before any conversion to an integer.
-  if (!(std::abs(offset) <= Real{2 * kMaxAxisSize})) return {};
+  // This leaves NaN and huge offsets dead, but small enough to convert to an integer.
+  constexpr auto kFar = Real{2 * kMaxAxisSize};
+  offset = std::fmin(std::fmax(offset, -kFar), kFar);
   // Adding the base as an integer keeps the fraction exact on wide maps.
   const Real whole = std::floor(offset);
+  const Real fraction = offset - whole;
   const int32_t low = base + static_cast<int32_t>(whole);
-  const Real high_weight = offset - whole;
-  // Not 1 - high_weight, which cancels to nothing just below zero.
-  const Real low_weight = high_weight == 0 ? 1 : (whole + 1) - offset;
-  if (low < -1 || low >= size || size == 0 || (low == -1 && high_weight == 0)) return {};
-  if (low == -1) return {0, 0, 0, high_weight, true};
-  if (low == size - 1) return {low, low, low_weight, 0, true};
-  return {low, low + 1, low_weight, high_weight, true};
+  const bool has_low = static_cast<uint32_t>(low) < static_cast<uint32_t>(size);
+  const bool has_high = static_cast<uint32_t>(low + 1) < static_cast<uint32_t>(size);
+  return {has_low ? low : low + 1, has_high ? low + 1 : low, has_low ? 1 - fraction : 0,
+          has_high ? fraction : 0, has_low || (has_high && fraction > 0)};
 }
 
 }  // namespace deformd

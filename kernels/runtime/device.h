@@ -22,6 +22,7 @@ struct DeviceInfo {
   int processors;              // Threads on a CPU, multiprocessors on a GPU.
   int compute_capability = 0;  // 90 for 9.0
   int64_t shared_memory = 0;   // The most that one thread block can have.
+  int ordinal = 0;             // The N of cuda:N.
 };
 
 struct DeviceOptions {
