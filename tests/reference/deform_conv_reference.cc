@@ -28,13 +28,19 @@ class Map {
 // Long double keeps base + offset exact enough for float64 data on wide maps.
 using Coordinate = long double;
 
+// By way of double, since rounding a long double is many times slower.
+int64_t Floor(Coordinate value) {
+  const auto truncated = static_cast<int64_t>(static_cast<double>(value));
+  return truncated - (truncated > value ? 1 : 0);
+}
+
 bool IsLive(const Map& input, Coordinate y, Coordinate x) {
   return y > -1 && y < input.height() && x > -1 && x < input.width();
 }
 
 double Interpolate(const Map& input, int64_t n, int64_t c, Coordinate y, Coordinate x) {
-  const auto top = static_cast<int64_t>(std::floor(y));
-  const auto left = static_cast<int64_t>(std::floor(x));
+  const int64_t top = Floor(y);
+  const int64_t left = Floor(x);
   double sum = 0;
   for (int64_t row : {top, top + 1}) {
     for (int64_t column : {left, left + 1}) {
