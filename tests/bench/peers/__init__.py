@@ -1,0 +1,1 @@
+"""Other libraries' versions of the operators, one module for each operator family."""
