@@ -120,7 +120,8 @@ absl::StatusOr<DeviceInfo> SelectGpu(int ordinal) {
                     .model = gpu.name,
                     .processors = gpu.multiProcessorCount,
                     .compute_capability = capability,
-                    .shared_memory = static_cast<int64_t>(gpu.sharedMemPerBlockOptin), .ordinal = ordinal};
+                    .shared_memory = static_cast<int64_t>(gpu.sharedMemPerBlockOptin),
+                    .ordinal = ordinal};
 }
 
 absl::StatusOr<MemoryPool> CreatePool(int ordinal, uint64_t keep_bytes) {

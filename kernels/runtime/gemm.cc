@@ -36,7 +36,9 @@ absl::StatusOr<cublasLtHandle_t> LibraryFor(int ordinal) {
   ABSL_RETURN_IF_ERROR(CudaStatus(cudaSetDevice(ordinal), "selecting the GPU"));
   const std::scoped_lock lock(mutex);
   Library& library = (*libraries)[ordinal];
-  if (library.get() == nullptr) ABSL_RETURN_IF_ERROR(CublasStatus(cublasLtCreate(library.receive())));
+  if (library.get() == nullptr) {
+    ABSL_RETURN_IF_ERROR(CublasStatus(cublasLtCreate(library.receive())));
+  }
   return library.get();
 }
 
@@ -53,7 +55,8 @@ struct Layouts {
     const auto describe = [&](cublasLtMatrixLayout_t layout, cudaDataType type, int64_t height,
                               int64_t width, int64_t stride) -> absl::Status {
       const auto setter = cublasLtMatrixLayoutSetAttribute;
-      ABSL_RETURN_IF_ERROR(CublasStatus(cublasLtMatrixLayoutInit(layout, type, width, height, stride)));
+      ABSL_RETURN_IF_ERROR(
+          CublasStatus(cublasLtMatrixLayoutInit(layout, type, width, height, stride)));
       ABSL_RETURN_IF_ERROR(Set(setter, layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, shape.count));
       return Set(setter, layout, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, height * stride);
     };
@@ -74,12 +77,13 @@ absl::StatusOr<Operation> MakeOperation(const GemmShape& shape) {
   Operation operation;
   ABSL_RETURN_IF_ERROR(
       CublasStatus(cublasLtMatmulDescCreate(operation.receive(), compute, SumTypeOf(shape.dtype))));
-  ABSL_RETURN_IF_ERROR(
-      Set(cublasLtMatmulDescSetAttribute, operation.get(), CUBLASLT_MATMUL_DESC_TRANSA, CUBLAS_OP_T));
+  ABSL_RETURN_IF_ERROR(Set(cublasLtMatmulDescSetAttribute, operation.get(),
+                           CUBLASLT_MATMUL_DESC_TRANSA, CUBLAS_OP_T));
   return operation;
 }
 
-// No workspace and no reduction scheme rule out the algorithms that split a sum by the work at hand.
+// No workspace and no reduction scheme rule out the algorithms that split a sum by the work at
+// hand.
 absl::StatusOr<Preference> MakePreference() {
   const auto setter = cublasLtMatmulPreferenceSetAttribute;
   Preference preference;
@@ -128,11 +132,10 @@ absl::Status Gemm::Run(const GemmOperands& operands, cudaStream_t stream) const 
   };
   Layouts layouts;
   ABSL_RETURN_IF_ERROR(layouts.Describe(shape, operands.rows));
-  return CublasStatus(cublasLtMatmul(pinned_->library, pinned_->operation.get(), scalar(true),
-                                     operands.right, &layouts.right, operands.left, &layouts.left,
-                                     scalar(shape.accumulate), operands.sums, &layouts.sums,
-                                     operands.sums, &layouts.sums, &pinned_->algorithm, nullptr, 0,
-                                     stream));
+  return CublasStatus(cublasLtMatmul(
+      pinned_->library, pinned_->operation.get(), scalar(true), operands.right, &layouts.right,
+      operands.left, &layouts.left, scalar(shape.accumulate), operands.sums, &layouts.sums,
+      operands.sums, &layouts.sums, &pinned_->algorithm, nullptr, 0, stream));
 }
 
 }  // namespace deformd
