@@ -9,6 +9,7 @@ include(cmake/Targets.cmake)
 
 add_subdirectory(kernels)
 add_subdirectory(proto)
+add_subdirectory(server)
 add_subdirectory(client)
 if(DEFORMD_TESTS)
   enable_testing()

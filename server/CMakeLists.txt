@@ -1,0 +1,5 @@
+add_subdirectory(batching)
+add_subdirectory(engine)
+add_subdirectory(metrics)
+add_subdirectory(rpc)
+add_subdirectory(main)

@@ -1,0 +1,3 @@
+deformd_library(batching
+  SOURCES batch_queue.cc
+  PUBLIC absl::time)

@@ -1,0 +1,68 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <set>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include <absl/time/time.h>
+
+namespace deformd::server {
+
+// In the order of service.
+enum class Priority : uint8_t { kHigh, kNormal };
+
+// Names a queued request. Tickets count up, so they also give the order of arrival.
+using Ticket = uint64_t;
+
+struct BatchLimits {
+  int max_requests = 64;
+  int64_t max_bytes = int64_t{32} << 20;  // A larger request runs alone.
+  // How many batches in a row high priority may lead while normal priority waits.
+  int max_high_streak = 4;
+};
+
+// Decides which requests run next, and together. It never holds one back for company: requests
+// gather only while nobody asks for a batch. Not thread-safe.
+class BatchQueue {
+ public:
+  struct Entry {
+    std::string key;  // Equal keys may share a batch; an empty one shares with none.
+    int64_t bytes = 0;
+    Priority priority = Priority::kNormal;
+    absl::Time deadline = absl::InfiniteFuture();
+  };
+
+  explicit BatchQueue(BatchLimits limits) : limits_(limits) {}
+
+  Ticket Add(Entry entry);
+
+  // False if the request has already left the queue.
+  bool Remove(Ticket ticket);
+
+  // Removes the requests whose deadline is `now` or earlier.
+  std::vector<Ticket> TakeExpired(absl::Time now);
+
+  // Removes the request whose turn it is, and those with its key that fit the limits. Empty only
+  // if the queue is.
+  std::vector<Ticket> TakeBatch();
+
+  int64_t size() const { return std::ssize(entries_); }
+
+ private:
+  using Line = std::set<std::pair<Priority, Ticket>>;
+
+  Ticket ChooseLeader();
+
+  const BatchLimits limits_;
+  Ticket next_ticket_ = 1;
+  int high_streak_ = 0;
+  std::map<Ticket, Entry> entries_;
+  Line line_;
+  std::map<std::string, Line> lines_by_key_;
+  std::set<std::pair<absl::Time, Ticket>> deadlines_;
+};
+
+}  // namespace deformd::server

@@ -1,0 +1,169 @@
+#include "server/engine/admission.h"
+
+#include "kernels/core/error.h"
+#include "kernels/ops/buffer_layout.h"
+#include "kernels/runtime/host_pool.h"
+
+namespace deformd::server {
+namespace {
+
+constexpr int64_t kMaxKernels = 256;
+
+// A request's bookkeeping, so that the budget also bounds the number of tiny ones.
+constexpr int64_t kRequestOverhead = 8 << 10;
+
+std::string_view AsKey(const Digest& digest) {
+  return {reinterpret_cast<const char*>(digest.data()), digest.size()};
+}
+
+// Where a request's tensors go in its two blocks.
+struct HostLayout {
+  HostLayout(const Problem& problem, std::span<const Request::Input> given) {
+    for (size_t index = 0; index < given.size(); ++index) {
+      const int64_t bytes = TotalBytes({&problem.inputs[index], 1});
+      inputs.push_back(input_block.Add(given[index].digest ? 0 : bytes));
+      if (given[index].digest && !given[index].verified) {
+        cacheable_bytes += HostPool::BlockSize(bytes);
+      }
+    }
+    for (const std::optional<TensorSpec>& spec : problem.outputs) {
+      outputs.push_back(output_block.Add(spec ? spec->bytes() : 0));
+    }
+  }
+
+  BufferLayout input_block;
+  BufferLayout output_block;
+  std::vector<Region<>> inputs;
+  std::vector<Region<>> outputs;
+  int64_t cacheable_bytes = 0;
+};
+
+std::span<std::byte> Place(const std::optional<TensorSpec>& spec, Region<> region,
+                           const Buffer& buffer) {
+  if (!spec || spec->bytes() == 0) return {};
+  return {region.In(buffer.data()), static_cast<size_t>(spec->bytes())};
+}
+
+void UseCacheable(std::shared_ptr<const Buffer> buffer, Request::Input& input) {
+  input.bytes = {buffer->data(), static_cast<size_t>(buffer->size())};
+  input.cacheable = std::move(buffer);
+}
+
+std::string BatchKey(const Request& request) {
+  std::string key = request.plan.key;
+  for (size_t index = 0; index < request.inputs.size(); ++index) {
+    const std::optional<TensorSpec>& spec = request.plan.problem.inputs[index];
+    if (!spec || !request.schema().inputs[index].weight) continue;
+    const std::optional<Digest>& digest = request.inputs[index].digest;
+    if (!digest) return "";
+    // A digest covers only bytes, which may also come with another type or shape.
+    absl::StrAppend(&key, "|", index, *spec, AsKey(*digest));
+  }
+  return key;
+}
+
+}  // namespace
+
+Admission::Admission(Device& device, const MemoryLimits& limits)
+    : device_(device),
+      max_request_bytes_(limits.request_bytes),
+      tensors_(limits.cache_bytes),
+      kernels_(kMaxKernels),
+      budget_(limits.budget_bytes) {}
+
+absl::StatusOr<std::unique_ptr<Request>> Admission::Admit(Plan plan, const ByName<CacheRef>& refs) {
+  const int64_t bytes = TotalBytes(plan.problem.inputs) + TotalBytes(plan.problem.outputs);
+  if (bytes > max_request_bytes_) {
+    return absl::OutOfRangeError(
+        absl::StrCat(plan.op->schema.name, ": the inputs and outputs hold ", bytes,
+                     " bytes, expected at most ", max_request_bytes_, " on this server"));
+  }
+  ABSL_ASSIGN_OR_RETURN(std::vector<Request::Input> inputs, FindInputs(plan, refs));
+  ABSL_ASSIGN_OR_RETURN(std::unique_ptr<Request> request,
+                        Allocate(std::move(plan), std::move(inputs)));
+  request->kernel = kernels_.Insert(request->plan.key, std::move(request->plan.kernel), 1);
+  return request;
+}
+
+absl::StatusOr<std::vector<Request::Input>> Admission::FindInputs(const Plan& plan,
+                                                                  const ByName<CacheRef>& refs) {
+  const OpSchema& schema = plan.op->schema;
+  std::vector<Request::Input> inputs(schema.inputs.size());
+  for (size_t index = 0; index < inputs.size(); ++index) {
+    const std::optional<TensorSpec>& spec = plan.problem.inputs[index];
+    const auto found = refs.find(schema.inputs[index].name);
+    if (!spec || found == refs.end()) continue;
+    const auto& [name, ref] = *found;
+    Request::Input& input = inputs[index];
+    input.digest = ref.digest;
+    if (ref.bytes_follow || spec->bytes() == 0) continue;
+
+    std::shared_ptr<const Buffer> cached = tensors_.Find(AsKey(ref.digest));
+    if (cached == nullptr) {
+      return absl::FailedPreconditionError(
+          absl::StrCat(schema.name, ": input '", name,
+                       "' is not cached; send the request again with its bytes"));
+    }
+    if (cached->size() != spec->bytes()) {
+      return InvalidArgument(schema.name, ": input '", name, "' has the digest of ", cached->size(),
+                             " bytes, expected ", spec->bytes(), " for ", *spec);
+    }
+    input.received = cached->size();
+    input.verified = true;
+    UseCacheable(std::move(cached), input);
+  }
+  return inputs;
+}
+
+absl::StatusOr<std::unique_ptr<Request>> Admission::Allocate(Plan plan,
+                                                             std::vector<Request::Input> inputs) {
+  const HostLayout layout(plan.problem, inputs);
+  const int64_t input_bytes =
+      HostPool::BlockSize(layout.input_block.bytes()) + layout.cacheable_bytes;
+  const int64_t output_bytes = HostPool::BlockSize(layout.output_block.bytes());
+  ABSL_ASSIGN_OR_RETURN(Budget::Share share,
+                        budget_.Reserve(kRequestOverhead + input_bytes + output_bytes));
+  auto request = std::make_unique<Request>(
+      Request{.share = std::move(share), .plan = std::move(plan), .inputs = std::move(inputs)});
+  request->output_block = std::make_shared<Request::OutputBlock>(
+      Request::OutputBlock{request->share.Split(output_bytes)});
+
+  const Problem& problem = request->plan.problem;
+  ABSL_ASSIGN_OR_RETURN(request->input_block, device_.AllocateHost(layout.input_block.bytes()));
+  for (size_t index = 0; index < problem.inputs.size(); ++index) {
+    Request::Input& input = request->inputs[index];
+    if (!input.digest) {
+      input.bytes = Place(problem.inputs[index], layout.inputs[index], request->input_block);
+    } else if (!input.verified) {
+      ABSL_ASSIGN_OR_RETURN(Buffer buffer, device_.AllocateHost(problem.inputs[index]->bytes()));
+      UseCacheable(std::make_shared<const Buffer>(std::move(buffer)), input);
+    }
+  }
+  Buffer& outputs = request->output_block->buffer;
+  ABSL_ASSIGN_OR_RETURN(outputs, device_.AllocateHost(layout.output_block.bytes()));
+  for (size_t index = 0; index < problem.outputs.size(); ++index) {
+    request->outputs.push_back(Place(problem.outputs[index], layout.outputs[index], outputs));
+  }
+  return request;
+}
+
+absl::Status Admission::Seal(Request& request) {
+  ABSL_RETURN_IF_ERROR(request.CheckComplete());
+  for (size_t index = 0; index < request.inputs.size(); ++index) {
+    Request::Input& input = request.inputs[index];
+    if (!input.digest || input.verified) continue;
+    if (const Digest actual = Sha256(input.bytes); actual != *input.digest) {
+      return InvalidArgument(request.schema().name, ": input '",
+                             request.schema().inputs[index].name, "' has the SHA-256 digest ",
+                             absl::BytesToHexString(AsKey(actual)), ", expected ",
+                             absl::BytesToHexString(AsKey(*input.digest)));
+    }
+    input.verified = true;
+    const int64_t cost = CacheCost(std::ssize(input.bytes));
+    UseCacheable(tensors_.Insert(AsKey(*input.digest), input.cacheable, cost), input);
+  }
+  request.batch_key = BatchKey(request);
+  return absl::OkStatus();
+}
+
+}  // namespace deformd::server

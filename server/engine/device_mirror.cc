@@ -1,0 +1,41 @@
+#include "server/engine/device_mirror.h"
+
+#include "kernels/core/error.h"
+
+namespace deformd::server {
+
+void DeviceMirror::Add(const Buffer& host, Direction direction) {
+  if (in_place_ || host.size() == 0 || blocks_.contains(host.data())) return;
+  blocks_.emplace(host.data(), Block{layout_.Add(host.size()), host.size(), direction});
+}
+
+absl::Status DeviceMirror::Allocate() {
+  ABSL_ASSIGN_OR_RETURN(memory_, device_.Allocate(layout_.bytes(), stream_));
+  return absl::OkStatus();
+}
+
+absl::Status DeviceMirror::Copy(Direction direction) {
+  for (const auto& [host, block] : blocks_) {
+    if ((block.direction & direction) == 0) continue;
+    std::byte* const copy = block.region.In(memory_.data());
+    ABSL_RETURN_IF_ERROR(direction == kUp ? stream_.Copy(copy, host, block.bytes)
+                                          : stream_.Copy(host, copy, block.bytes));
+  }
+  return absl::OkStatus();
+}
+
+std::byte* DeviceMirror::Translate(std::byte* host) const {
+  if (in_place_ || host == nullptr) return host;
+  const auto& [start, block] = *std::prev(blocks_.upper_bound(host));
+  return block.region.In(memory_.data()) + (host - start);
+}
+
+int64_t DeviceMirror::bytes(Direction direction) const {
+  int64_t total = 0;
+  for (const auto& [host, block] : blocks_) {
+    if ((block.direction & direction) != 0) total += block.bytes;
+  }
+  return total;
+}
+
+}  // namespace deformd::server

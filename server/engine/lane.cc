@@ -1,0 +1,138 @@
+#include "server/engine/lane.h"
+
+#include <algorithm>
+
+#include "kernels/core/error.h"
+#include "server/engine/device_mirror.h"
+
+namespace deformd::server {
+
+// All that a batch's queued work refers to.
+struct Lane::Work {
+  const Request& leader() const { return *batch.front(); }
+  uint64_t* host_faults() const { return reinterpret_cast<uint64_t*>(faults.data()); }
+
+  // Launches read packed weights, so only the request that is packed brings its own.
+  bool Reads(const Request& request, size_t input) const {
+    return !request.schema().inputs[input].weight || (packs && &request == &leader());
+  }
+
+  void MirrorTensors(const Request& request) {
+    mirror.Add(request.input_block, DeviceMirror::kUp);
+    mirror.Add(request.output_block->buffer, DeviceMirror::kDown);
+    for (size_t index = 0; index < request.inputs.size(); ++index) {
+      const Request::Input& input = request.inputs[index];
+      if (input.cacheable && Reads(request, index)) mirror.Add(*input.cacheable, DeviceMirror::kUp);
+    }
+  }
+
+  Item ItemFor(const Request& request) const {
+    Item item{.problem = &request.plan.problem};
+    for (size_t index = 0; index < request.inputs.size(); ++index) {
+      std::byte* const host = Reads(request, index) ? request.inputs[index].bytes.data() : nullptr;
+      item.inputs.push_back(mirror.Translate(host));
+    }
+    for (const std::span<std::byte> output : request.outputs) {
+      item.outputs.push_back(mirror.Translate(output.data()));
+    }
+    if (auto* const words = reinterpret_cast<uint64_t*>(mirror.Translate(faults.data()))) {
+      item.fault = words + items.size();
+    }
+    return item;
+  }
+
+  std::span<const Request* const> batch;
+  DeviceMirror mirror;
+  std::vector<const Problem*> problems = {};
+  std::vector<Item> items = {};
+  std::unique_ptr<Launch> launch = nullptr;
+  std::shared_ptr<const Buffer> packed = nullptr;
+  bool packs = false;
+  Buffer scratch = {};
+  Buffer faults = {};  // In host memory; empty for an operator that raises none.
+};
+
+absl::StatusOr<Lane> Lane::Create(Device& device, PackedWeights& weights) {
+  Lane lane(device, weights);
+  ABSL_ASSIGN_OR_RETURN(lane.stream_, device.CreateStream());
+  for (std::unique_ptr<Event>& mark : lane.marks_) {
+    ABSL_ASSIGN_OR_RETURN(mark, device.CreateEvent());
+  }
+  return lane;
+}
+
+absl::StatusOr<Lane::Outcome> Lane::Run(std::span<const Request* const> batch) {
+  Work work{batch, DeviceMirror(device_, *stream_)};
+  ABSL_RETURN_IF_ERROR(Allocate(work));
+  absl::Status status = Enqueue(work);
+  // Also after a failure, since what was queued before it still uses the buffers.
+  status.Update(stream_->Synchronize());
+  ABSL_RETURN_IF_ERROR(status);
+  const std::string& key = work.leader().batch_key;
+  if (work.packs && !key.empty()) weights_.Keep(key, work.packed);
+  return Collect(work);
+}
+
+absl::Status Lane::Allocate(Work& work) {
+  ABSL_RETURN_IF_ERROR(FindWeights(work));
+  for (const Request* request : work.batch) {
+    work.problems.push_back(&request->plan.problem);
+    work.MirrorTensors(*request);
+  }
+  if (work.leader().plan.op->describe_fault != nullptr) {
+    ABSL_ASSIGN_OR_RETURN(work.faults, device_.AllocateHost(work.batch.size() * sizeof(uint64_t)));
+    std::fill_n(work.host_faults(), work.batch.size(), 0);
+    work.mirror.Add(work.faults, DeviceMirror::kBoth);
+  }
+  ABSL_RETURN_IF_ERROR(work.mirror.Allocate());
+  for (const Request* request : work.batch) work.items.push_back(work.ItemFor(*request));
+
+  ABSL_ASSIGN_OR_RETURN(work.launch, work.leader().kernel->Prepare(work.problems));
+  ABSL_ASSIGN_OR_RETURN(work.scratch, device_.Allocate(work.launch->scratch_bytes(), *stream_));
+  return absl::OkStatus();
+}
+
+absl::Status Lane::FindWeights(Work& work) {
+  const Request& leader = work.leader();
+  const int64_t bytes = leader.kernel->packed_bytes();
+  if (bytes == 0) return absl::OkStatus();
+  if (!leader.batch_key.empty()) work.packed = weights_.Find(leader.batch_key);
+  work.packs = work.packed == nullptr;
+  if (work.packs) {
+    ABSL_ASSIGN_OR_RETURN(work.packed, weights_.Allocate(bytes));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Lane::Enqueue(Work& work) {
+  Stream& stream = *stream_;
+  std::byte* const packed = work.packed ? work.packed->data() : nullptr;
+  ABSL_RETURN_IF_ERROR(stream.Record(*marks_[0]));
+  ABSL_RETURN_IF_ERROR(work.mirror.Copy(DeviceMirror::kUp));
+  ABSL_RETURN_IF_ERROR(stream.Record(*marks_[1]));
+  if (work.packs) {
+    ABSL_RETURN_IF_ERROR(work.leader().kernel->Pack(work.items.front(), packed, stream));
+  }
+  ABSL_RETURN_IF_ERROR(
+      RunAllSlices(*work.launch, {work.items, packed, work.scratch.data()}, stream));
+  ABSL_RETURN_IF_ERROR(stream.Record(*marks_[2]));
+  ABSL_RETURN_IF_ERROR(work.mirror.Copy(DeviceMirror::kDown));
+  return stream.Record(*marks_[3]);
+}
+
+absl::StatusOr<Lane::Outcome> Lane::Collect(const Work& work) const {
+  const int size = std::ssize(work.batch);
+  Outcome outcome{.timing = {.batch_size = size},
+                  .report = {.op = work.leader().plan.op,
+                             .size = size,
+                             .uploaded_bytes = work.mirror.bytes(DeviceMirror::kUp),
+                             .downloaded_bytes = work.mirror.bytes(DeviceMirror::kDown)},
+                  .faults = std::vector<uint64_t>(size)};
+  if (work.faults.size() > 0) std::copy_n(work.host_faults(), size, outcome.faults.begin());
+  ABSL_ASSIGN_OR_RETURN(outcome.timing.upload, marks_[1]->Since(*marks_[0]));
+  ABSL_ASSIGN_OR_RETURN(outcome.timing.compute, marks_[2]->Since(*marks_[1]));
+  ABSL_ASSIGN_OR_RETURN(outcome.timing.download, marks_[3]->Since(*marks_[2]));
+  return outcome;
+}
+
+}  // namespace deformd::server

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <array>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "kernels/runtime/device.h"
+#include "server/engine/observer.h"
+#include "server/engine/packed_weights.h"
+#include "server/engine/request.h"
+
+namespace deformd::server {
+
+// A stream on which one thread takes a batch through upload, compute and download. Lanes share no
+// unfinished work, so they need no ordering, and one lane's copies overlap another's kernels.
+class Lane {
+ public:
+  struct Outcome {
+    Timing timing;  // The device's phases and the batch's size.
+    BatchReport report;
+    std::vector<uint64_t> faults;  // One for each request.
+  };
+
+  static absl::StatusOr<Lane> Create(Device& device, PackedWeights& weights);
+
+  // Runs sealed requests with equal batch keys as one launch. Whether or not that succeeds, the
+  // device has finished with their memory on return.
+  absl::StatusOr<Outcome> Run(std::span<const Request* const> batch);
+
+ private:
+  struct Work;
+
+  Lane(Device& device, PackedWeights& weights) : device_(device), weights_(weights) {}
+
+  absl::Status Allocate(Work& work);
+  absl::Status FindWeights(Work& work);
+  absl::Status Enqueue(Work& work);
+  absl::StatusOr<Outcome> Collect(const Work& work) const;
+
+  Device& device_;
+  PackedWeights& weights_;
+  std::unique_ptr<Stream> stream_;
+  std::array<std::unique_ptr<Event>, 4> marks_;  // Around the three phases.
+};
+
+}  // namespace deformd::server

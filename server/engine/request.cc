@@ -1,0 +1,65 @@
+#include "server/engine/request.h"
+
+#include <algorithm>
+
+#include "kernels/core/error.h"
+
+namespace deformd::server {
+namespace {
+
+bool IsComplete(const Request::Input& input) { return input.received == std::ssize(input.bytes); }
+
+absl::Status WrongSize(const Request& request, int index, int64_t bytes) {
+  return InvalidArgument(request.schema().name, ": input '", request.schema().inputs[index].name,
+                         "' has ", bytes, " bytes, expected ", request.inputs[index].bytes.size(),
+                         " for ", *request.plan.problem.inputs[index]);
+}
+
+}  // namespace
+
+absl::StatusOr<std::span<std::byte>> Request::Receive(std::string_view input, int64_t bytes) {
+  const auto& entries = schema().inputs;
+  const int index = std::ranges::find(entries, input, &TensorSchema::name) - entries.begin();
+  if (index == std::ssize(entries) || !plan.problem.inputs[index]) {
+    return InvalidArgument("the request has no input ", Quote(input));
+  }
+  Input& target = inputs[index];
+  const std::span<std::byte> rest = target.bytes.subspan(target.received);
+  if (bytes > std::ssize(rest)) return WrongSize(*this, index, target.received + bytes);
+  target.received += bytes;
+  return rest.first(bytes);
+}
+
+bool Request::complete() const { return std::ranges::all_of(inputs, IsComplete); }
+
+absl::Status Request::CheckComplete() const {
+  const auto partial = std::ranges::find_if_not(inputs, IsComplete);
+  if (partial == inputs.end()) return absl::OkStatus();
+  return WrongSize(*this, partial - inputs.begin(), partial->received);
+}
+
+int64_t Request::batch_bytes() const {
+  int64_t bytes = TotalBytes(plan.problem.outputs);
+  for (size_t index = 0; index < inputs.size(); ++index) {
+    if (!schema().inputs[index].weight) bytes += std::ssize(inputs[index].bytes);
+  }
+  return bytes;
+}
+
+Reply Request::TakeReply(const Timing& timing) {
+  Reply reply{.outputs = {}, .memory = std::move(output_block), .timing = timing};
+  for (size_t index = 0; index < outputs.size(); ++index) {
+    if (const std::optional<TensorSpec>& spec = plan.problem.outputs[index]) {
+      reply.outputs.push_back({schema().outputs[index].name, *spec, outputs[index]});
+    }
+  }
+  return reply;
+}
+
+int64_t TotalBytes(std::span<const std::optional<TensorSpec>> specs) {
+  int64_t bytes = 0;
+  for (const std::optional<TensorSpec>& spec : specs) bytes += spec ? spec->bytes() : 0;
+  return bytes;
+}
+
+}  // namespace deformd::server

@@ -1,0 +1,84 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <absl/functional/any_invocable.h>
+#include <absl/status/statusor.h>
+
+#include "kernels/core/digest.h"
+#include "kernels/ops/plan.h"
+#include "server/engine/budget.h"
+#include "server/engine/observer.h"
+
+namespace deformd::server {
+
+// A successful request's outputs. They count against the budget until `memory` is let go.
+struct Reply {
+  struct Output {
+    std::string_view name;
+    TensorSpec spec;
+    std::span<const std::byte> bytes;
+  };
+
+  std::vector<Output> outputs;  // In schema order.
+  std::shared_ptr<const void> memory;
+  Timing timing;
+};
+
+using OnReply = absl::AnyInvocable<void(absl::StatusOr<Reply>)>;
+
+// An admitted request, with the host memory for its inputs and outputs. Made by Admission.
+struct Request {
+  struct Input {
+    std::span<std::byte> bytes = {};
+    int64_t received = 0;
+    std::optional<Digest> digest = std::nullopt;
+    bool verified = false;  // The bytes are known to have that digest.
+    // Holds an input with a digest, which may outlive the request. Others are in `input_block`.
+    std::shared_ptr<const Buffer> cacheable = nullptr;
+  };
+
+  struct OutputBlock {
+    Budget::Share share;
+    Buffer buffer = {};
+  };
+
+  // The place for the next `bytes` of an input, which the caller then fills.
+  absl::StatusOr<std::span<std::byte>> Receive(std::string_view input, int64_t bytes);
+
+  bool complete() const;
+
+  // OK if complete, or else the error that names an input with bytes missing.
+  absl::Status CheckComplete() const;
+
+  // What it adds to a batch: all of its tensors but the weights.
+  int64_t batch_bytes() const;
+
+  // Gives up the outputs, once they are computed.
+  Reply TakeReply(const Timing& timing);
+
+  const OpSchema& schema() const { return plan.op->schema; }
+
+  Budget::Share share;  // For all but the outputs. It comes first so that it ends last.
+  Plan plan;            // Its kernel has moved to `kernel`.
+  std::shared_ptr<const Kernel> kernel = nullptr;
+  std::vector<Input> inputs = {};                  // In schema order.
+  std::vector<std::span<std::byte>> outputs = {};  // In schema order.
+  Buffer input_block = {};
+  std::shared_ptr<OutputBlock> output_block = nullptr;
+
+  // Equal for requests that can share packed weights and a launch; empty if it can share neither.
+  std::string batch_key = {};
+};
+
+// The size of the tensors that are present.
+int64_t TotalBytes(std::span<const std::optional<TensorSpec>> specs);
+
+}  // namespace deformd::server

@@ -1,0 +1,91 @@
+#include "server/main/flags.h"
+
+#include <limits>
+
+#include <CLI/CLI.hpp>
+#include <absl/strings/numbers.h>
+
+#include "kernels/core/error.h"
+#include "kernels/core/version.h"
+
+namespace deformd::server {
+namespace {
+
+constexpr int64_t kMiB = 1 << 20;
+
+// gRPC would take a bare host as port 443, and the metrics server a bare port as every interface.
+CLI::Validator Address(bool unix_allowed) {
+  const std::string form = unix_allowed ? "HOST:PORT or unix:PATH" : "HOST:PORT";
+  const auto check = [=](const std::string& address) -> std::string {
+    const size_t colon = address.rfind(':');
+    uint32_t port = 0;
+    const bool valid = address.starts_with("unix:")
+                           ? unix_allowed && address != "unix:"
+                           : colon != std::string::npos && colon > 0 &&
+                                 absl::SimpleAtoi(address.substr(colon + 1), &port) &&
+                                 port <= std::numeric_limits<uint16_t>::max();
+    return valid ? "" : absl::StrCat("the address is ", Quote(address), ", expected ", form);
+  };
+  return {check, ""};
+}
+
+template <typename Integer>
+void AddSize(CLI::App& app, const char* name, Integer& bytes, const char* help, int64_t least,
+             int64_t most = kMaxTensorBytes) {
+  app.add_option(name, bytes, help)
+      ->transform(CLI::AsSizeValue(/*kb_is_1000=*/true))
+      ->check(CLI::Range(least, most))
+      ->option_text("SIZE");
+}
+
+void AddCount(CLI::App& app, const char* name, int& count, const char* help, int most) {
+  app.add_option(name, count, help)->check(CLI::Range(1, most))->option_text("N");
+}
+
+void Declare(CLI::App& app, Flags& flags) {
+  app.add_option("--listen", flags.rpc.address,
+                 "HOST:PORT or unix:PATH for gRPC; port 0 takes a free one [127.0.0.1:8001]")
+      ->check(Address(/*unix_allowed=*/true))
+      ->option_text("ADDRESS");
+  app.add_option("--metrics", flags.metrics_address, "HOST:PORT for /metrics [127.0.0.1:8002]")
+      ->check(Address(/*unix_allowed=*/false))
+      ->option_text("ADDRESS");
+  app.add_option("--device", flags.device, "auto, cpu, cuda or cuda:N [auto]")->option_text("NAME");
+  AddCount(app, "--threads", flags.device_options.threads,
+           "Threads for CPU kernels [all that the process may use]", 1024);
+  AddSize(app, "--host-memory", flags.device_options.host_bytes,
+          "The host pool, pinned beside a GPU [half of what the process may use]", kMiB);
+  AddSize(app, "--device-memory", flags.device_options.device_bytes,
+          "The GPU pool [90% of what is free]", kMiB);
+  AddSize(app, "--cache", flags.engine.cache_bytes,
+          "Cached tensors, and as much again for packed weights [an eighth of the smaller pool]",
+          1);
+  AddCount(app, "--max-batch", flags.engine.batch.max_requests,
+           "Requests in one launch; 1 turns batching off [64]", 1024);
+  AddSize(app, "--max-batch-bytes", flags.engine.batch.max_bytes,
+          "Inputs and outputs in one launch; a larger request runs alone [32MiB]", 1);
+  AddCount(app, "--lanes", flags.engine.lanes, "Batches in flight [1 on a CPU, 3 on a GPU]", 16);
+  AddSize(app, "--max-message", flags.rpc.max_message_bytes,
+          "The largest gRPC message; larger tensors need chunks [64MiB]", 4 * kMiB, 1024 * kMiB);
+  app.add_option("--drain-seconds", flags.drain_seconds,
+                 "How long accepted work may take after SIGTERM or SIGINT [20]")
+      ->check(CLI::Range(0.0, 3600.0))
+      ->option_text("SECONDS");
+}
+
+}  // namespace
+
+std::variant<Flags, int> ParseFlags(int argc, char** argv) {
+  CLI::App app("Serves deformable convolution and related operators over gRPC.", "deformd");
+  app.set_version_flag("--version", absl::StrCat("deformd ", Version()));
+  app.footer("A SIZE is in bytes, or has a unit: 512MiB, 8GB.");
+  app.failure_message([](const CLI::App* /*app*/, const CLI::Error& error) {
+    return absl::StrCat("deformd: ", error.what(), "\n");
+  });
+  Flags flags;
+  Declare(app, flags);
+  CLI11_PARSE(app, argc, argv);
+  return flags;
+}
+
+}  // namespace deformd::server

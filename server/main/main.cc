@@ -1,0 +1,73 @@
+// deformd: serves the operators of one device until SIGTERM or SIGINT.
+
+#include <csignal>
+#include <iostream>
+
+#include <absl/log/globals.h>
+#include <absl/log/initialize.h>
+#include <absl/log/log.h>
+
+#include "kernels/core/error.h"
+#include "server/main/flags.h"
+#include "server/metrics/exporter.h"
+
+namespace deformd::server {
+namespace {
+
+// Threads inherit the mask, so this comes before any is started.
+sigset_t BlockStopSignals() {
+  sigset_t signals;
+  sigemptyset(&signals);
+  sigaddset(&signals, SIGTERM);
+  sigaddset(&signals, SIGINT);
+  pthread_sigmask(SIG_BLOCK, &signals, nullptr);
+  return signals;
+}
+
+void WarnIfExposed(std::string_view address) {
+  for (const std::string_view local : {"127.", "[::1]:", "localhost:", "unix:"}) {
+    if (address.starts_with(local)) return;
+  }
+  LOG(WARNING) << address << " is beyond loopback, with no authentication or encryption: anyone "
+               << "who can reach it can use it";
+}
+
+absl::Status Serve(const Flags& flags) {
+  const sigset_t stop_signals = BlockStopSignals();
+  ABSL_ASSIGN_OR_RETURN(const auto device, OpenDevice(flags.device, flags.device_options));
+  Metrics metrics;
+  ABSL_ASSIGN_OR_RETURN(const auto engine, Engine::Create(*device, metrics, flags.engine));
+  ABSL_ASSIGN_OR_RETURN(const auto exporter,
+                        Exporter::Start(flags.metrics_address, metrics, *engine));
+  ABSL_ASSIGN_OR_RETURN(const auto server, RpcServer::Start(*engine, flags.rpc));
+
+  WarnIfExposed(server->address());
+  WarnIfExposed(exporter.address());
+  LOG(INFO) << "serving on " << device->info().model << " with "
+            << (engine->limits().budget_bytes >> 20) << " MiB for requests and "
+            << (engine->limits().cache_bytes >> 20) << " MiB for cached tensors";
+  std::cout << "deformd ready: listen=" << server->address() << " metrics=" << exporter.address()
+            << " device=" << device->info().id << "\n"
+            << std::flush;
+
+  int signal = 0;
+  sigwait(&stop_signals, &signal);
+  LOG(INFO) << "stopping once accepted requests have finished";
+  server->Drain(absl::Seconds(flags.drain_seconds));
+  return absl::OkStatus();
+}
+
+}  // namespace
+}  // namespace deformd::server
+
+int main(int argc, char** argv) {
+  const auto parsed = deformd::server::ParseFlags(argc, argv);
+  const auto* const flags = std::get_if<deformd::server::Flags>(&parsed);
+  if (flags == nullptr) return *std::get_if<int>(&parsed);
+
+  absl::InitializeLog();
+  absl::SetStderrThreshold(absl::LogSeverityAtLeast::kInfo);
+  const absl::Status status = deformd::server::Serve(*flags);
+  if (!status.ok()) std::cerr << "deformd: " << status.message() << "\n";
+  return status.ok() ? 0 : 1;
+}

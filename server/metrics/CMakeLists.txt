@@ -1,0 +1,5 @@
+find_package(prometheus-cpp CONFIG REQUIRED)
+
+deformd_library(metrics
+  SOURCES exporter.cc metrics.cc
+  PUBLIC deformd::engine prometheus-cpp::core prometheus-cpp::pull)

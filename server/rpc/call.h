@@ -1,0 +1,74 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <grpcpp/alarm.h>
+
+#include "deformd/v1/deformd.pb.h"
+#include "server/engine/engine.h"
+
+namespace deformd::server {
+
+// One request of the native API, from its first message to its one result. Thread-safe, and owned
+// through shared pointers.
+class Call : public std::enable_shared_from_this<Call> {
+ public:
+  using OnResult = absl::AnyInvocable<void(absl::StatusOr<v1::RunResponse>)>;
+
+  struct Terms {
+    absl::Time deadline = absl::InfiniteFuture();
+    // Set for a unary call, whose request and result are one message each. gRPC itself cancels
+    // such a call at its deadline.
+    std::optional<int64_t> max_message_bytes = std::nullopt;
+  };
+
+  // `on_result` is called once, on any thread, and perhaps from within the methods below.
+  Call(Engine& engine, Terms terms, OnResult on_result)
+      : engine_(engine), terms_(terms), on_result_(std::move(on_result)) {}
+
+  // The request runs as soon as these have brought all of its bytes.
+  void Start(const v1::RunRequest& message);
+  void Append(const v1::Chunk& chunk);
+
+  // No more chunks will come, so the request fails if it lacks any.
+  void EndInput();
+
+  // Gives `reason` as the result, if there is none yet. Work that has started is thrown away.
+  void Abort(const absl::Status& reason);
+
+ private:
+  // Runs `step` under the lock, submits the request if it is then complete, and aborts on failure.
+  void Advance(absl::FunctionRef<absl::Status()> step);
+
+  absl::Status Admit(const v1::RunRequest& message);
+  absl::Status CheckResultFits(const Plan& plan) const;
+  absl::Status Receive(std::string_view input, const absl::Cord& data);
+  absl::Status Submit();
+  void WatchDeadline();
+  void Finish(absl::StatusOr<Reply> reply);
+
+  Engine& engine_;
+  const Terms terms_;
+  const absl::Time arrival_ = absl::Now();
+
+  // Finish does without the lock, so that an engine thread never waits for a copy or a hash.
+  OnResult on_result_;
+  std::atomic<bool> finished_ = false;
+  std::atomic<const Operator*> op_ = nullptr;
+  std::atomic<int64_t> received_bytes_ = 0;
+
+  std::mutex mutex_;
+  bool aborted_ = false;
+  Priority priority_ = Priority::kNormal;
+  std::vector<std::string> input_names_;  // In the client's order.
+  std::unique_ptr<Request> arriving_;
+  std::optional<Ticket> ticket_;
+  std::optional<grpc::Alarm> alarm_;
+};
+
+}  // namespace deformd::server

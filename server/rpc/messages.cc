@@ -1,0 +1,114 @@
+#include "server/rpc/messages.h"
+
+#include "kernels/core/error.h"
+#include "kernels/core/version.h"
+#include "kernels/ops/registry.h"
+#include "proto/convert.h"
+
+namespace deformd::server {
+namespace {
+
+// Its errors continue "input 'mask' ".
+absl::Status DecodeInput(const v1::Tensor& tensor, bool chunks_allowed, RequestHead& head) {
+  ABSL_ASSIGN_OR_RETURN(const TensorSpec spec, SpecFromProto(tensor));
+  ABSL_ASSIGN_OR_RETURN(const std::optional<Digest> digest, DigestFromProto(tensor));
+  if (!head.inputs.emplace(tensor.name(), spec).second) return InvalidArgument("is given twice");
+  const int64_t bytes = std::ssize(tensor.data());
+  if (digest) {
+    head.cache_refs.emplace(tensor.name(), CacheRef{*digest, tensor.chunked() || bytes > 0});
+  }
+  if (tensor.chunked()) {
+    if (!chunks_allowed) return InvalidArgument("is chunked, which needs the Stream call");
+    if (bytes > 0) return InvalidArgument("is chunked and has ", bytes, " bytes, expected none");
+  } else if (bytes != spec.bytes() && (bytes > 0 || !digest)) {
+    return InvalidArgument("has ", bytes, " bytes, expected ", spec.bytes(), " for ", spec);
+  }
+  return absl::OkStatus();
+}
+
+void EncodeTiming(const Timing& timing, v1::Timing& message) {
+  *message.mutable_queue() = ToProto(timing.queue);
+  *message.mutable_upload() = ToProto(timing.upload);
+  *message.mutable_compute() = ToProto(timing.compute);
+  *message.mutable_download() = ToProto(timing.download);
+  *message.mutable_total() = ToProto(timing.total);
+  message.set_batch_size(timing.batch_size);
+}
+
+void DescribeTensor(const TensorSchema& schema, v1::TensorInfo& info) {
+  info.set_name(schema.name);
+  info.set_shape(schema.shape);
+  info.set_doc(schema.doc);
+  info.set_optional(schema.optional);
+  info.set_weight(schema.weight);
+}
+
+void DescribeAttribute(const AttributeSchema& schema, v1::AttributeInfo& info) {
+  info.set_name(schema.name);
+  info.set_type(ToProto(schema.type));
+  info.set_doc(schema.doc);
+  if (schema.default_value) *info.mutable_default_value() = ToProto(*schema.default_value);
+  info.set_required(schema.required);
+  for (const std::string_view choice : schema.choices) info.add_choices(choice);
+}
+
+void DescribeOperator(const OpSchema& schema, v1::Operator& info) {
+  info.set_name(schema.name);
+  info.set_doc(schema.doc);
+  for (const TensorSchema& input : schema.inputs) DescribeTensor(input, *info.add_inputs());
+  for (const AttributeSchema& attribute : schema.attributes) {
+    DescribeAttribute(attribute, *info.add_attributes());
+  }
+  for (const TensorSchema& output : schema.outputs) DescribeTensor(output, *info.add_outputs());
+}
+
+}  // namespace
+
+absl::StatusOr<RequestHead> DecodeRequest(const v1::RunRequest& request, bool chunks_allowed) {
+  RequestHead head;
+  for (const v1::Tensor& tensor : request.inputs()) {
+    if (const absl::Status status = DecodeInput(tensor, chunks_allowed, head); !status.ok()) {
+      return InvalidArgument("input ", Quote(tensor.name()), " ", status.message());
+    }
+  }
+  for (const auto& [name, message] : request.attributes()) {
+    absl::StatusOr<AttributeValue> value = FromProto(message);
+    if (!value.ok()) {
+      return InvalidArgument("attribute ", Quote(name), " ", value.status().message());
+    }
+    head.attributes.emplace(name, *std::move(value));
+  }
+  head.outputs.assign(request.outputs().begin(), request.outputs().end());
+  if (!v1::Priority_IsValid(request.priority())) {
+    return InvalidArgument("the priority is number ", static_cast<int>(request.priority()),
+                           ", expected 0 to ", static_cast<int>(v1::Priority_MAX));
+  }
+  if (request.priority() == v1::PRIORITY_HIGH) head.priority = Priority::kHigh;
+  return head;
+}
+
+v1::RunResponse EncodeReply(const Reply& reply) {
+  v1::RunResponse response;
+  for (const Reply::Output& output : reply.outputs) {
+    v1::Tensor& tensor = *response.add_outputs();
+    tensor.set_name(output.name);
+    SetSpec(output.spec, tensor);
+    tensor.set_data(ShareAsCord(output.bytes, reply.memory));
+  }
+  EncodeTiming(reply.timing, *response.mutable_timing());
+  return response;
+}
+
+v1::DescribeResponse DescribeServer(const Engine& engine, int64_t max_message_bytes) {
+  v1::DescribeResponse response;
+  response.set_version(Version());
+  response.mutable_device()->set_id(engine.device().info().id);
+  response.mutable_device()->set_model(engine.device().info().model);
+  response.mutable_limits()->set_max_message_bytes(max_message_bytes);
+  response.mutable_limits()->set_max_request_bytes(engine.limits().request_bytes);
+  response.mutable_limits()->set_max_rank(kMaxRank);
+  for (const Operator& op : Operators()) DescribeOperator(op.schema, *response.add_operators());
+  return response;
+}
+
+}  // namespace deformd::server

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+
+#include <absl/status/statusor.h>
+#include <absl/time/time.h>
+
+#include "server/engine/engine.h"
+
+namespace deformd::server {
+
+struct RpcOptions {
+  std::string address = "127.0.0.1:8001";  // HOST:PORT or unix:PATH. Port 0 takes a free one.
+
+  // gRPC buffers before the engine can admit, and these bound how much.
+  int max_message_bytes = 64 << 20;
+  int max_connections = 1024;
+  int max_calls_per_connection = 128;
+  int lookahead_bytes = 2 << 20;  // How far a client may send ahead of a call's reader.
+};
+
+// Serves the native API, gRPC health and reflection.
+class RpcServer {
+ public:
+  static absl::StatusOr<std::unique_ptr<RpcServer>> Start(Engine& engine,
+                                                          const RpcOptions& options);
+
+  // Cancels whatever Drain has not finished.
+  virtual ~RpcServer() = default;
+
+  // With the port that it really took.
+  virtual const std::string& address() const = 0;
+
+  // Turns unhealthy, refuses new work and waits for the rest, which is cancelled after `grace`.
+  virtual void Drain(absl::Duration grace) = 0;
+};
+
+}  // namespace deformd::server

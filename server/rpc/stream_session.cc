@@ -1,0 +1,135 @@
+#include "server/rpc/stream_session.h"
+
+#include <ranges>
+
+#include "kernels/core/error.h"
+#include "proto/convert.h"
+
+namespace deformd::server {
+namespace {
+
+absl::Status ShuttingDown() { return absl::UnavailableError("the server is shutting down"); }
+absl::Status StreamCancelled() { return absl::CancelledError("the stream was cancelled"); }
+absl::Status EmptyFrame() {
+  return InvalidArgument("a frame is empty, expected a header, a chunk or a cancellation");
+}
+
+}  // namespace
+
+std::shared_ptr<StreamSession> StreamSession::Open(Engine& engine) {
+  std::shared_ptr<StreamSession> session(new StreamSession(engine));
+  session->self_ = session;
+  const std::scoped_lock lock(session->mutex_);
+  session->Pump();
+  return session;
+}
+
+void StreamSession::Drain() {
+  const std::scoped_lock lock(mutex_);
+  draining_ = true;
+  Pump();
+}
+
+void StreamSession::OnReadDone(bool ok) {
+  if (ok) {
+    Dispatch(incoming_);
+    incoming_.Clear();
+  } else {
+    for (const std::shared_ptr<Call>& call : AllCalls()) call->EndInput();
+  }
+  const std::scoped_lock lock(mutex_);
+  reading_ = false;
+  input_ended_ = !ok;
+  Pump();
+}
+
+void StreamSession::OnWriteDone(bool ok) {
+  outgoing_.Clear();
+  if (!ok) OnCancel();
+  const std::scoped_lock lock(mutex_);
+  writing_ = false;
+  Pump();
+}
+
+void StreamSession::OnCancel() {
+  {
+    const std::scoped_lock lock(mutex_);
+    broken_ = true;
+    outbox_.Clear();
+    Pump();
+  }
+  for (const std::shared_ptr<Call>& call : AllCalls()) call->Abort(StreamCancelled());
+}
+
+void StreamSession::OnDone() { self_.reset(); }
+
+void StreamSession::Dispatch(const v1::StreamRequest& frame) {
+  const std::shared_ptr<Call> call = FindCall(frame.id());
+  if (call == nullptr) {
+    // Chunks and cancellations can cross their request's result, so those are dropped.
+    if (frame.has_header()) Begin(frame.id(), frame.header());
+    if (frame.frame_case() == v1::StreamRequest::FRAME_NOT_SET) Deliver(frame.id(), EmptyFrame());
+  } else if (frame.has_chunk()) {
+    call->Append(frame.chunk());
+  } else if (frame.has_cancel()) {
+    call->Abort(absl::CancelledError("the client cancelled the request"));
+  } else if (frame.has_header()) {
+    call->Abort(InvalidArgument("id ", frame.id(), " came in a second header while in flight"));
+  } else {
+    call->Abort(EmptyFrame());
+  }
+}
+
+void StreamSession::Begin(uint64_t id, const v1::Header& header) {
+  Call::Terms terms;
+  if (header.has_timeout()) terms.deadline = absl::Now() + FromProto(header.timeout());
+  const auto call =
+      std::make_shared<Call>(engine_, terms, std::bind_front(&StreamSession::Deliver, self_, id));
+  absl::Status refusal;
+  {
+    const std::scoped_lock lock(mutex_);
+    calls_.emplace(id, call);
+    if (draining_) refusal = ShuttingDown();
+    if (broken_) refusal = StreamCancelled();
+  }
+  refusal.ok() ? call->Start(header.request()) : call->Abort(refusal);
+}
+
+void StreamSession::Deliver(uint64_t id, absl::StatusOr<v1::RunResponse> result) {
+  const std::scoped_lock lock(mutex_);
+  calls_.erase(id);
+  if (!broken_) outbox_.Add(id, std::move(result));
+  Pump();
+}
+
+std::shared_ptr<Call> StreamSession::FindCall(uint64_t id) {
+  const std::scoped_lock lock(mutex_);
+  const auto found = calls_.find(id);
+  return found == calls_.end() ? nullptr : found->second;
+}
+
+std::vector<std::shared_ptr<Call>> StreamSession::AllCalls() {
+  const std::scoped_lock lock(mutex_);
+  const auto calls = std::views::values(calls_);
+  return {calls.begin(), calls.end()};
+}
+
+void StreamSession::Pump() {
+  if (finished_) return;
+  if (!writing_ && !outbox_.empty()) {
+    writing_ = true;
+    outgoing_ = outbox_.NextFrame();
+    // Small results that are ready together share one write to the socket.
+    const bool more = !outbox_.empty() && !outgoing_.has_chunk();
+    StartWrite(&outgoing_, more ? grpc::WriteOptions().set_buffer_hint() : grpc::WriteOptions());
+  }
+  if (!writing_ && calls_.empty() && (input_ended_ || draining_ || broken_)) {
+    finished_ = true;
+    Finish(ToGrpc(input_ended_ ? absl::OkStatus() : ShuttingDown()));
+  } else if (!reading_ && !input_ended_ && !broken_ && outbox_.results() < kMaxUnsentResults) {
+    reading_ = true;
+    StartRead(&incoming_);
+  }
+}
+
+}  // namespace deformd::server

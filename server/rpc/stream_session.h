@@ -1,0 +1,63 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <unordered_map>
+#include <vector>
+
+#include <grpcpp/support/server_callback.h>
+
+#include "server/rpc/call.h"
+#include "server/rpc/outbox.h"
+
+namespace deformd::server {
+
+// One Stream call: it hands each frame to its request's Call, and writes results as they come.
+class StreamSession final : public grpc::ServerBidiReactor<v1::StreamRequest, v1::StreamResponse> {
+ public:
+  // With this many results unsent, reading stops until the client takes some.
+  static constexpr int64_t kMaxUnsentResults = 1024;
+
+  // Starts reading. The session keeps itself alive until gRPC is done with it.
+  static std::shared_ptr<StreamSession> Open(Engine& engine);
+
+  // Refuses new requests, and ends the stream with UNAVAILABLE once the others have their results.
+  void Drain();
+
+  void OnReadDone(bool ok) override;
+  void OnWriteDone(bool ok) override;
+  void OnCancel() override;
+  void OnDone() override;
+
+ private:
+  explicit StreamSession(Engine& engine) : engine_(engine) {}
+
+  void Dispatch(const v1::StreamRequest& frame);
+  void Begin(uint64_t id, const v1::Header& header);
+  void Deliver(uint64_t id, absl::StatusOr<v1::RunResponse> result);
+  std::shared_ptr<Call> FindCall(uint64_t id);
+  std::vector<std::shared_ptr<Call>> AllCalls();
+
+  // With the lock held, starts whatever the state allows: a write, a read or the end. gRPC never
+  // runs a reaction from within those.
+  void Pump();
+
+  Engine& engine_;
+  std::shared_ptr<StreamSession> self_;
+  v1::StreamRequest incoming_;
+  v1::StreamResponse outgoing_;
+
+  // Never held while entering a Call, which may deliver its result at once.
+  std::mutex mutex_;
+  std::unordered_map<uint64_t, std::shared_ptr<Call>> calls_;
+  Outbox outbox_;
+  bool reading_ = false;
+  bool writing_ = false;
+  bool input_ended_ = false;
+  bool draining_ = false;
+  bool broken_ = false;  // The client is gone.
+  bool finished_ = false;
+};
+
+}  // namespace deformd::server
