@@ -115,7 +115,7 @@ void Engine::RunBatch(Lane& lane, std::span<Job> batch) {
       parts.push_back(jobs.first(jobs.size() / 2));
     } else {
       const absl::Status failure = WithContext(jobs.front().request->schema().name, status);
-      LOG_EVERY_N_SEC(WARNING, 1) << "a launch failed: " << failure;
+      LOG_EVERY_N_SEC(WARNING, 1) << "a launch failed: " << failure.message();
       jobs.front().Finish(failure);
     }
   }

@@ -95,7 +95,9 @@ absl::Status Call::Submit() {
 }
 
 void Call::WatchDeadline() {
-  alarm_.emplace().Set(absl::ToChronoTime(terms_.deadline), [weak = weak_from_this()](bool rang) {
+  // gRPC takes a time before 1970 to mean never.
+  const auto deadline = absl::ToChronoTime(std::max(terms_.deadline, arrival_));
+  alarm_.emplace().Set(deadline, [weak = weak_from_this()](bool rang) {
     if (const std::shared_ptr<Call> call = rang ? weak.lock() : nullptr) {
       call->Abort(absl::DeadlineExceededError("the request's timeout passed"));
     }

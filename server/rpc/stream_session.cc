@@ -119,9 +119,7 @@ void StreamSession::Pump() {
   if (!writing_ && !outbox_.empty()) {
     writing_ = true;
     outgoing_ = outbox_.NextFrame();
-    // Small results that are ready together share one write to the socket.
-    const bool more = !outbox_.empty() && !outgoing_.has_chunk();
-    StartWrite(&outgoing_, more ? grpc::WriteOptions().set_buffer_hint() : grpc::WriteOptions());
+    StartWrite(&outgoing_);
   }
   if (!writing_ && calls_.empty() && (input_ended_ || draining_ || broken_)) {
     finished_ = true;
