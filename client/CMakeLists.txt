@@ -1,2 +1,9 @@
+deformd_library(client
+  SOURCES client.cc server_info.cc weight_handle.cc
+    transport/connection.cc transport/connection_pool.cc transport/messages.cc
+  PUBLIC absl::any_invocable absl::time deformd::core
+  PRIVATE deformd::proto)
+
+add_subdirectory(ctl)
 add_subdirectory(files)
 add_subdirectory(workloads)

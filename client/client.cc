@@ -1,0 +1,122 @@
+#include "client/client.h"
+
+#include <future>
+#include <utility>
+
+#include "client/transport/connection_pool.h"
+#include "client/transport/messages.h"
+
+namespace deformd {
+namespace {
+
+// Every server takes messages of 4 MiB. Larger requests go in chunks.
+constexpr size_t kMaxUnaryBytes = 4'000'000;
+
+// Calls `start` with a callback, and waits for what that is given.
+template <typename T, typename Start>
+absl::StatusOr<T> Await(const Start& start) {
+  std::promise<absl::StatusOr<T>> promise;
+  std::future<absl::StatusOr<T>> future = promise.get_future();
+  start([promise = std::move(promise)](absl::StatusOr<T> result) mutable {
+    promise.set_value(std::move(result));
+  });
+  return future.get();
+}
+
+}  // namespace
+
+// One request, sent again where the server asks for its weights or for a stream.
+class Client::Call {
+ public:
+  Call(transport::ConnectionPool& pool, Request request, const CallOptions& options, OnReply done)
+      : lease_(pool, options),
+        request_(std::move(request)),
+        high_priority_(options.high_priority),
+        done_(std::move(done)) {}
+
+  static void Send(std::unique_ptr<Call> call) {
+    v1::RunRequest message = call->Encode();
+    call->streamed_ = call->streamed_ || message.ByteSizeLong() > kMaxUnaryBytes;
+    const transport::Lease& lease = call->lease_;
+    const auto exchange = call->streamed_ ? &transport::Connection::RunInChunks
+                                          : &transport::Connection::RunInOneMessage;
+    (lease.connection().*exchange)(std::move(message), lease.terms(),
+                                   [call = std::move(call)](absl::StatusOr<Reply> reply) mutable {
+                                     if (call->PrepareResend(reply.status())) {
+                                       Send(std::move(call));
+                                     } else {
+                                       call->Finish(std::move(reply));
+                                     }
+                                   });
+  }
+
+ private:
+  v1::RunRequest Encode() {
+    v1::RunRequest message = transport::EncodeRequest(request_, high_priority_);
+    omitted_weights_ = false;
+    for (const auto& [name, weight] : request_.weights) {
+      const bool omit = !missed_ && weight.state_->cached;
+      omitted_weights_ = omitted_weights_ || omit;
+      transport::EncodeWeight(name, weight, !omit, *message.add_inputs());
+    }
+    return message;
+  }
+
+  bool PrepareResend(const absl::Status& status) {
+    if (absl::IsFailedPrecondition(status) && omitted_weights_) {
+      // Calls that start meanwhile carry the weights too, which spares them a resend.
+      SetCached(false);
+      missed_ = true;
+      return true;
+    }
+    // The result is too large for one message. A request that can never fit is refused again.
+    return absl::IsOutOfRange(status) && !std::exchange(streamed_, true);
+  }
+
+  void Finish(absl::StatusOr<Reply> reply) {
+    if (reply.ok()) {
+      SetCached(true);
+      const absl::Status complete = transport::CheckOutputs(request_, *reply);
+      if (!complete.ok()) reply = complete;
+    }
+    lease_.MarkIdle();
+    done_(std::move(reply));
+  }
+
+  void SetCached(bool cached) const {
+    for (const auto& [name, weight] : request_.weights) weight.state_->cached = cached;
+  }
+
+  transport::Lease lease_;
+  const Request request_;
+  const bool high_priority_;
+  OnReply done_;
+  bool streamed_ = false;
+  bool missed_ = false;
+  bool omitted_weights_ = false;
+};
+
+Client::Client(std::string address, const ClientOptions& options)
+    : pool_(std::make_unique<transport::ConnectionPool>(std::move(address), options)) {}
+
+Client::~Client() { pool_->CancelAndWait(); }
+
+absl::StatusOr<Reply> Client::Run(Request request, const CallOptions& options) {
+  return Await<Reply>([&](auto done) { RunAsync(std::move(request), options, std::move(done)); });
+}
+
+void Client::RunAsync(Request request, const CallOptions& options, OnReply done) {
+  if (const absl::Status sendable = transport::CheckText(request); !sendable.ok()) {
+    done(sendable);
+    return;
+  }
+  Call::Send(std::make_unique<Call>(*pool_, std::move(request), options, std::move(done)));
+}
+
+absl::StatusOr<ServerInfo> Client::Describe(const CallOptions& options) {
+  const transport::Lease lease(*pool_, options);
+  return Await<ServerInfo>(
+      [&](auto done) { lease.connection().Describe(lease.terms(), std::move(done)); });
+}
+
+}  // namespace deformd

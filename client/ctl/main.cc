@@ -1,0 +1,116 @@
+// deformctl: runs an operator on files through a server, and shows what a server offers.
+
+#include <algorithm>
+#include <iostream>
+
+#include <CLI/CLI.hpp>
+#include <absl/log/globals.h>
+#include <absl/log/initialize.h>
+#include <absl/strings/ascii.h>
+#include <absl/strings/match.h>
+
+#include "client/ctl/commands.h"
+#include "kernels/core/error.h"
+#include "kernels/core/version.h"
+
+namespace deformd::ctl {
+namespace {
+
+struct Flags {
+  std::string server = "127.0.0.1:8001";
+  std::string timeout = "inf";
+  RunArguments run;
+  std::optional<std::string> described_op;
+};
+
+void AddServerOptions(CLI::App& command, Flags& flags) {
+  command.add_option("--server", flags.server, "HOST:PORT or unix:PATH [127.0.0.1:8001]")
+      ->option_text("ADDRESS");
+  command
+      .add_option("--timeout", flags.timeout, "How long to wait, as 500ms, 10s or 2m [no limit]")
+      ->option_text("TIME");
+}
+
+void AddList(CLI::App& command, const char* name, std::vector<std::string>& values,
+             const char* form, const char* help) {
+  command.add_option(name, values, help)->allow_extra_args(false)->option_text(form);
+}
+
+CLI::App& AddRun(CLI::App& app, RunArguments& arguments) {
+  CLI::App& run = *app.add_subcommand("run", "Run an operator on tensors in files");
+  run.add_option("OP", arguments.op, "The operator")->required()->option_text(" ");
+  AddList(run, "--in", arguments.inputs, "NAME=FILE[:KEY]",
+          "An input: a .npy file, or KEY from a .safetensors file");
+  AddList(run, "--attr", arguments.attributes, "NAME=VALUE", "An attribute; write lists as 1,2");
+  AddList(run, "--only", arguments.outputs, "NAME", "An output to compute [all of them]");
+  run.add_option("--out", arguments.out, "A .safetensors file, or a folder that gets NAME.npy")
+      ->required()
+      ->option_text("PATH");
+  run.footer("--in, --attr and --only can be repeated. 'deformctl ops OP' lists their names.");
+  return run;
+}
+
+absl::StatusOr<std::string> Execute(const Flags& flags, bool run) {
+  CallOptions options;
+  if (!absl::ParseDuration(flags.timeout, &options.timeout) ||
+      options.timeout <= absl::ZeroDuration()) {
+    return InvalidArgument("--timeout is ", Quote(flags.timeout),
+                           ", expected a positive time with a unit, as 500ms or 10s");
+  }
+  // gRPC would take a bare host as port 443, and look a URL's scheme up as a host.
+  if (!absl::StrContains(flags.server, ':') || flags.server.starts_with("http://") ||
+      flags.server.starts_with("https://")) {
+    return InvalidArgument("--server is ", Quote(flags.server),
+                           ", expected HOST:PORT or unix:PATH");
+  }
+  Client client(flags.server);
+  return run ? RunCommand(client, options, flags.run)
+             : OpsCommand(client, options, flags.described_op);
+}
+
+// Text from servers and file names must not steer the terminal.
+std::string Printable(std::string text) {
+  std::ranges::replace_if(text, [](char c) { return absl::ascii_iscntrl(c) && c != '\n'; }, '?');
+  return text;
+}
+
+int Fail(std::string_view message) {
+  std::cerr << "deformctl: " << Printable(std::string(message)) << "\n";
+  return 1;
+}
+
+int Main(int argc, char** argv) {
+  CLI::App app("Runs operators on a deformd server.", "deformctl");
+  app.set_version_flag("--version", absl::StrCat("deformctl ", Version()));
+  Flags flags;
+  CLI::App& run = AddRun(app, flags.run);
+  CLI::App& ops = *app.add_subcommand("ops", "List the server's operators, or describe one");
+  ops.add_option("OP", flags.described_op, "The operator to describe")->option_text(" ");
+  AddServerOptions(run, flags);
+  AddServerOptions(ops, flags);
+  app.require_subcommand(0, 1);
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::Success& help_or_version) {
+    return app.exit(help_or_version);
+  }
+  if (!run && !ops) return Fail("a command is missing, expected run or ops; see --help");
+
+  // gRPC logs some failures that it also returns.
+  absl::InitializeLog();
+  absl::SetStderrThreshold(absl::LogSeverityAtLeast::kFatal);
+  const absl::StatusOr<std::string> text = Execute(flags, run.parsed());
+  if (!text.ok()) return Fail(text.status().message());
+  return std::cout << Printable(*text) << std::flush ? 0 : Fail("cannot write to standard output");
+}
+
+}  // namespace
+}  // namespace deformd::ctl
+
+int main(int argc, char** argv) try {
+  return deformd::ctl::Main(argc, argv);
+} catch (const std::bad_alloc&) {
+  return deformd::ctl::Fail("the tensors need more memory than this process can have");
+} catch (const std::exception& error) {
+  return deformd::ctl::Fail(error.what());
+}

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <stop_token>
+
+#include <absl/time/time.h>
+
+namespace deformd {
+
+struct ClientOptions {
+  // The most connections to open. Each opens when all before it are busy.
+  int connections = 4;
+  // How long to wait for an address that neither accepts nor refuses a connection.
+  absl::Duration connect_timeout = absl::Seconds(5);
+};
+
+struct CallOptions {
+  // For the whole call, with any resend. Past it, the call ends with DEADLINE_EXCEEDED.
+  absl::Duration timeout = absl::InfiniteDuration();
+  // Requesting a stop ends the call with CANCELLED.
+  std::stop_token stop = {};
+  bool high_priority = false;
+};
+
+}  // namespace deformd

@@ -1,0 +1,207 @@
+#include "client/transport/connection.h"
+
+#include <algorithm>
+#include <limits>
+
+#include <grpcpp/create_channel.h>
+#include <grpcpp/security/credentials.h>
+
+#include "client/transport/messages.h"
+#include "deformd/v1/deformd.grpc.pb.h"
+#include "kernels/core/error.h"
+#include "proto/convert.h"
+
+namespace deformd::transport {
+namespace {
+
+using Stub = v1::OperatorService::Stub;
+
+// One gRPC call, bound by its terms. It owns itself until it ends.
+template <typename T>
+class Exchange {
+ public:
+  Exchange(std::string_view address, const Terms& terms, Done<T> done)
+      : address_(address),
+        done_(std::move(done)),
+        on_caller_stop_(terms.caller_stop, Cancel{&context_}),
+        on_client_stop_(terms.client_stop, Cancel{&context_}) {
+    context_.set_deadline(absl::ToChronoTime(terms.deadline));
+  }
+  virtual ~Exchange() = default;
+
+ protected:
+  grpc::ClientContext& context() { return context_; }
+
+  void End(absl::StatusOr<T> result) {
+    if (!result.ok()) result = Explain(result.status());
+    Done<T> done = std::move(done_);
+    delete this;  // First, since `done` may let the connection go.
+    done(std::move(result));
+  }
+
+ private:
+  struct Cancel {
+    grpc::ClientContext* context;
+    void operator()() const { context->TryCancel(); }
+  };
+
+  // Names the address in each error that is about the server rather than the request.
+  absl::Status Explain(const absl::Status& status) const {
+    std::string_view cause = status.message();
+    std::string_view what = "failed";
+    switch (status.code()) {
+      case absl::StatusCode::kInvalidArgument:
+      case absl::StatusCode::kOutOfRange:
+        return status;
+      case absl::StatusCode::kCancelled:
+        return absl::CancelledError(absl::StrCat("the call to ", address_, " was cancelled"));
+      case absl::StatusCode::kDeadlineExceeded:
+        return absl::DeadlineExceededError(
+            absl::StrCat("the server at ", address_, " gave no result within the timeout"));
+      case absl::StatusCode::kUnavailable:
+        what = "is unavailable";
+        // gRPC's account of a failed connection has the cause at its end.
+        if (const size_t last = cause.rfind(": "); cause.starts_with("failed to connect")) {
+          cause.remove_prefix(last == std::string_view::npos ? 0 : last + 2);
+        }
+        break;
+      case absl::StatusCode::kUnimplemented:
+        if (cause.empty()) cause = "it does not offer deformd's service";
+        break;
+      default:
+        break;
+    }
+    return {status.code(), absl::StrCat("the server at ", address_, " ", what, ": ", cause)};
+  }
+
+  const std::string_view address_;
+  Done<T> done_;
+  grpc::ClientContext context_;
+  const std::stop_callback<Cancel> on_caller_stop_;
+  const std::stop_callback<Cancel> on_client_stop_;
+};
+
+template <typename T, typename RequestMessage, typename ResponseMessage>
+class UnaryExchange final : public Exchange<T> {
+ public:
+  using Exchange<T>::Exchange;
+
+  // `method` takes a context, the two messages and a callback, as a stub's do.
+  template <typename Method>
+  void Start(RequestMessage request, const Method& method) {
+    request_ = std::move(request);
+    method(&this->context(), &request_, &response_, [this](const grpc::Status& status) {
+      this->End(status.ok() ? Decode(response_) : FromGrpc(status));
+    });
+  }
+
+ private:
+  RequestMessage request_;
+  ResponseMessage response_;
+};
+
+// One request on a stream of its own, with its tensors in chunks.
+// NOLINTNEXTLINE(misc-multiple-inheritance): gRPC reports only to a reactor's subclass.
+class ChunkedExchange final
+    : public Exchange<Reply>,
+      public grpc::ClientBidiReactor<v1::StreamRequest, v1::StreamResponse> {
+ public:
+  using Exchange::Exchange;
+
+  void Start(Stub& stub, v1::RunRequest request, absl::Time deadline) {
+    frames_ = SplitIntoFrames(std::move(request), deadline - absl::Now());
+    stub.async()->Stream(&context(), this);
+    WriteNext();
+    StartRead(&incoming_);
+    StartCall();
+  }
+
+  void OnWriteDone(bool ok) override {
+    if (ok && written_ < frames_.size()) WriteNext();
+  }
+
+  void OnReadDone(bool ok) override {
+    if (!ok) return;
+    failure_ = reply_.Add(incoming_);
+    if (failure_.ok()) {
+      StartRead(&incoming_);
+    } else {
+      context().TryCancel();  // A refused request's remaining chunks stay unsent.
+    }
+  }
+
+  void OnDone(const grpc::Status& status) override {
+    if (failure_.ok() && !reply_.complete()) failure_ = FromGrpc(status);
+    End(failure_.ok() ? std::move(reply_).Finish() : failure_);
+  }
+
+ private:
+  void WriteNext() {
+    const v1::StreamRequest& frame = frames_[written_++];
+    grpc::WriteOptions options;
+    if (written_ == frames_.size()) options.set_last_message();
+    StartWrite(&frame, options);
+  }
+
+  // Writes and reads run at the same time, and each has its own members.
+  std::vector<v1::StreamRequest> frames_;
+  size_t written_ = 0;
+
+  v1::StreamResponse incoming_;
+  ReplyAssembler reply_;
+  absl::Status failure_;
+};
+
+grpc::ChannelArguments ArgumentsFor(const ClientOptions& options) {
+  grpc::ChannelArguments arguments;
+  arguments.SetMaxReceiveMessageSize(-1);
+  // Otherwise channels to one address share one socket.
+  arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
+  // A web proxy named in the environment would be sent the tensors, even those for loopback.
+  arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
+  // Despite its name, this is how long one attempt to connect may take.
+  arguments.SetInt(GRPC_ARG_MIN_RECONNECT_BACKOFF_MS,
+                   std::clamp<int64_t>(absl::ToInt64Milliseconds(options.connect_timeout), 100,
+                                       std::numeric_limits<int>::max()));
+  // A server that comes back is found within a second, not gRPC's two minutes.
+  arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
+  arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 1000);
+  return arguments;
+}
+
+class GrpcConnection final : public Connection {
+ public:
+  GrpcConnection(const std::string& address, const ClientOptions& options)
+      : address_(address),
+        stub_(grpc::CreateCustomChannel(address, grpc::InsecureChannelCredentials(),
+                                        ArgumentsFor(options))) {}
+
+  void RunInOneMessage(v1::RunRequest request, const Terms& terms, Done<Reply> done) override {
+    (new UnaryExchange<Reply, v1::RunRequest, v1::RunResponse>(address_, terms, std::move(done)))
+        ->Start(std::move(request), [this](auto... call) { stub_.async()->Run(call...); });
+  }
+
+  void RunInChunks(v1::RunRequest request, const Terms& terms, Done<Reply> done) override {
+    (new ChunkedExchange(address_, terms, std::move(done)))
+        ->Start(stub_, std::move(request), terms.deadline);
+  }
+
+  void Describe(const Terms& terms, Done<ServerInfo> done) override {
+    using DescribeExchange = UnaryExchange<ServerInfo, v1::DescribeRequest, v1::DescribeResponse>;
+    (new DescribeExchange(address_, terms, std::move(done)))->Start({}, [this](auto... call) {
+      stub_.async()->Describe(call...);
+    });
+  }
+
+ private:
+  const std::string address_;
+  Stub stub_;
+};
+
+}  // namespace
+
+std::unique_ptr<Connection> Connect(const std::string& address, const ClientOptions& options) {
+  return std::make_unique<GrpcConnection>(address, options);
+}
+
+}  // namespace deformd::transport

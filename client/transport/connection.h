@@ -1,0 +1,43 @@
+#pragma once
+
+#include <memory>
+#include <stop_token>
+#include <string>
+
+#include <absl/functional/any_invocable.h>
+#include <absl/status/statusor.h>
+#include <absl/time/time.h>
+
+#include "client/options.h"
+#include "client/server_info.h"
+
+namespace deformd::v1 {
+class RunRequest;
+}  // namespace deformd::v1
+
+namespace deformd::transport {
+
+// What ends an exchange early.
+struct Terms {
+  absl::Time deadline;
+  std::stop_token caller_stop;
+  std::stop_token client_stop;
+};
+
+template <typename T>
+using Done = absl::AnyInvocable<void(absl::StatusOr<T>)>;
+
+// One connection to a server, opened again whenever it is lost. Each function starts an exchange
+// and returns; `done` is called later, on one of gRPC's threads.
+class Connection {
+ public:
+  virtual ~Connection() = default;
+
+  virtual void RunInOneMessage(v1::RunRequest request, const Terms& terms, Done<Reply> done) = 0;
+  virtual void RunInChunks(v1::RunRequest request, const Terms& terms, Done<Reply> done) = 0;
+  virtual void Describe(const Terms& terms, Done<ServerInfo> done) = 0;
+};
+
+std::unique_ptr<Connection> Connect(const std::string& address, const ClientOptions& options);
+
+}  // namespace deformd::transport

@@ -1,0 +1,40 @@
+#include "client/transport/connection_pool.h"
+
+#include <algorithm>
+#include <utility>
+
+#include <absl/time/clock.h>
+
+namespace deformd::transport {
+
+ConnectionPool::ConnectionPool(std::string address, const ClientOptions& options)
+    : address_(std::move(address)), options_(options), slots_(std::max(options.connections, 1)) {}
+
+void ConnectionPool::CancelAndWait() {
+  closing_.request_stop();
+  std::unique_lock lock(mutex_);
+  all_returned_.wait(lock, [this] { return leases_ == 0; });
+}
+
+Lease::Lease(ConnectionPool& pool, const CallOptions& options)
+    : pool_(pool), terms_{absl::Now() + options.timeout, options.stop, pool.closing_.get_token()} {
+  const std::scoped_lock lock(pool_.mutex_);
+  slot_ = &*std::ranges::min_element(pool_.slots_, {}, &ConnectionPool::Slot::load);
+  if (!slot_->connection) slot_->connection = Connect(pool_.address_, pool_.options_);
+  ++slot_->load;
+  ++pool_.leases_;
+}
+
+Lease::~Lease() {
+  MarkIdle();
+  const std::scoped_lock lock(pool_.mutex_);
+  if (--pool_.leases_ == 0) pool_.all_returned_.notify_all();
+}
+
+void Lease::MarkIdle() {
+  if (std::exchange(idle_, true)) return;
+  const std::scoped_lock lock(pool_.mutex_);
+  --slot_->load;
+}
+
+}  // namespace deformd::transport

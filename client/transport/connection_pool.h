@@ -1,0 +1,61 @@
+#pragma once
+
+#include <condition_variable>
+#include <memory>
+#include <mutex>
+#include <stop_token>
+#include <string>
+#include <vector>
+
+#include "client/options.h"
+#include "client/transport/connection.h"
+
+namespace deformd::transport {
+
+// Connections to one address. One is limited to what a core can copy, so calls are spread.
+class ConnectionPool {
+ public:
+  ConnectionPool(std::string address, const ClientOptions& options);
+
+  // Cancels the exchanges of every lease, present and future, and waits until none is left.
+  void CancelAndWait();
+
+ private:
+  friend class Lease;
+
+  struct Slot {
+    std::unique_ptr<Connection> connection;
+    int load = 0;
+  };
+
+  const std::string address_;
+  const ClientOptions options_;
+  std::stop_source closing_;
+  std::mutex mutex_;
+  std::condition_variable all_returned_;
+  std::vector<Slot> slots_;
+  int leases_ = 0;
+};
+
+// A call's use of the least busy connection.
+class Lease {
+ public:
+  Lease(ConnectionPool& pool, const CallOptions& options);
+  Lease(const Lease&) = delete;
+  Lease& operator=(const Lease&) = delete;
+  ~Lease();
+
+  Connection& connection() const { return *slot_->connection; }
+  const Terms& terms() const { return terms_; }
+
+  // Stops counting as load, so that a call which follows this one gets the same connection.
+  void MarkIdle();
+
+ private:
+  ConnectionPool& pool_;
+  const Terms terms_;
+  ConnectionPool::Slot* slot_;
+  bool idle_ = false;
+};
+
+}  // namespace deformd::transport
