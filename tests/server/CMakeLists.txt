@@ -1,0 +1,15 @@
+deformd_library(engine_testing
+  SOURCES support/append_op.cc support/engine_fixture.cc support/fake_gpu.cc
+  PUBLIC deformd::engine deformd::op_testing)
+target_compile_options(deformd_engine_testing PRIVATE -O0)
+
+# Without gRPC, so that ThreadSanitizer sees all of it.
+deformd_test(engine_test
+  SOURCES
+    batching/batch_queue_test.cc engine/cache_test.cc engine/convolution_test.cc
+    engine/engine_test.cc engine/memory_test.cc
+  LINK deformd::engine_testing)
+
+deformd_test(server_test
+  SOURCES metrics/metrics_test.cc rpc/rpc_fixture.cc rpc/run_test.cc rpc/stream_test.cc
+  LINK deformd::engine_testing deformd::metrics deformd::proto deformd::rpc)

@@ -1,0 +1,96 @@
+#include "server/batching/batch_queue.h"
+
+#include <gtest/gtest.h>
+
+namespace deformd::server {
+namespace {
+
+using Tickets = std::vector<Ticket>;
+
+TEST(BatchQueueTest, GivesALoneRequestAtOnce) {
+  BatchQueue queue({});
+  EXPECT_EQ(queue.TakeBatch(), Tickets{});
+  const Ticket only = queue.Add({"a"});
+  EXPECT_EQ(queue.TakeBatch(), Tickets{only});
+  EXPECT_EQ(queue.size(), 0);
+}
+
+TEST(BatchQueueTest, GroupsByKeyAndServesTheOldestFirst) {
+  BatchQueue queue({});
+  const Ticket a1 = queue.Add({"a"});
+  const Ticket b1 = queue.Add({"b"});
+  const Ticket a2 = queue.Add({"a"});
+  EXPECT_EQ(queue.TakeBatch(), (Tickets{a1, a2}));
+  const Ticket a3 = queue.Add({"a"});
+  const Ticket b2 = queue.Add({"b"});
+  EXPECT_EQ(queue.TakeBatch(), (Tickets{b1, b2}));
+  EXPECT_EQ(queue.TakeBatch(), Tickets{a3});
+}
+
+TEST(BatchQueueTest, RequestsWithoutAKeyRunAlone) {
+  BatchQueue queue({});
+  const Ticket first = queue.Add({""});
+  const Ticket second = queue.Add({""});
+  EXPECT_EQ(queue.TakeBatch(), Tickets{first});
+  EXPECT_EQ(queue.TakeBatch(), Tickets{second});
+}
+
+TEST(BatchQueueTest, BoundsTheCount) {
+  BatchQueue queue({.max_requests = 2});
+  const Tickets all = {queue.Add({"a"}), queue.Add({"a"}), queue.Add({"a"})};
+  EXPECT_EQ(queue.TakeBatch(), (Tickets{all[0], all[1]}));
+  EXPECT_EQ(queue.TakeBatch(), Tickets{all[2]});
+}
+
+TEST(BatchQueueTest, BoundsTheBytesAndRunsALargerRequestAlone) {
+  BatchQueue queue({.max_bytes = 100});
+  const Tickets all = {queue.Add({"a", 60}), queue.Add({"a", 40}), queue.Add({"a", 1}),
+                       queue.Add({"a", 500}), queue.Add({"a", 1})};
+  EXPECT_EQ(queue.TakeBatch(), (Tickets{all[0], all[1]}));
+  EXPECT_EQ(queue.TakeBatch(), Tickets{all[2]});
+  EXPECT_EQ(queue.TakeBatch(), Tickets{all[3]});
+  EXPECT_EQ(queue.TakeBatch(), Tickets{all[4]});
+}
+
+TEST(BatchQueueTest, HighPriorityLeadsAndTakesItsPeersAlong) {
+  BatchQueue queue({});
+  const Ticket other = queue.Add({"a"});
+  const Ticket peer = queue.Add({"b"});
+  const Ticket urgent = queue.Add({.key = "b", .priority = Priority::kHigh});
+  EXPECT_EQ(queue.TakeBatch(), (Tickets{urgent, peer}));
+  EXPECT_EQ(queue.TakeBatch(), Tickets{other});
+}
+
+TEST(BatchQueueTest, EndlessHighPriorityDoesNotStarveNormal) {
+  BatchQueue queue({.max_requests = 1, .max_high_streak = 2});
+  const Tickets normal = {queue.Add({"a"}), queue.Add({"a"})};
+  Tickets high;
+  for (int i = 0; i < 5; ++i) high.push_back(queue.Add({.key = "a", .priority = Priority::kHigh}));
+  for (const Ticket next : {high[0], high[1], normal[0], high[2], high[3], normal[1], high[4]}) {
+    EXPECT_EQ(queue.TakeBatch(), Tickets{next});
+  }
+}
+
+TEST(BatchQueueTest, ExpiresARequestAtItsDeadlineAndNoSooner) {
+  BatchQueue queue({});
+  const absl::Time deadline = absl::FromUnixSeconds(100);
+  const Ticket patient = queue.Add({"a"});
+  const Ticket hurried = queue.Add({.key = "a", .deadline = deadline});
+  EXPECT_EQ(queue.TakeExpired(deadline - absl::Nanoseconds(1)), Tickets{});
+  EXPECT_EQ(queue.TakeExpired(deadline), Tickets{hurried});
+  EXPECT_EQ(queue.TakeBatch(), Tickets{patient});
+}
+
+TEST(BatchQueueTest, RemovesOnlyWhatIsQueued) {
+  BatchQueue queue({});
+  const Ticket removed = queue.Add({.key = "a", .deadline = absl::UnixEpoch()});
+  const Ticket kept = queue.Add({"a"});
+  EXPECT_TRUE(queue.Remove(removed));
+  EXPECT_FALSE(queue.Remove(removed));
+  EXPECT_EQ(queue.TakeExpired(absl::UnixEpoch()), Tickets{});
+  EXPECT_EQ(queue.TakeBatch(), Tickets{kept});
+  EXPECT_FALSE(queue.Remove(kept));
+}
+
+}  // namespace
+}  // namespace deformd::server
