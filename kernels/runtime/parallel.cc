@@ -1,13 +1,37 @@
 #include "kernels/runtime/parallel.h"
 
+#include <atomic>
+
+#include <absl/base/optimization.h>
+#include <absl/container/fixed_array.h>
 #include <omp.h>
 
 namespace deformd {
+namespace {
 
-// OpenMP, because oneDNN already brings its thread team.
+// Consecutive tasks, which their owner starts and any thread may finish.
+struct alignas(ABSL_CACHELINE_SIZE) Share {
+  std::atomic<int64_t> next;
+  int64_t end;
+};
+
+}  // namespace
+
+// OpenMP, because oneDNN already brings its thread team. Its dynamic schedule would deal
+// neighbouring tasks, which read the same data, to different cores' caches.
 void ParallelFor(int threads, int64_t tasks, absl::FunctionRef<void(int64_t, int)> body) {
-#pragma omp parallel for schedule(dynamic) num_threads(threads) if (tasks > 1)
-  for (int64_t task = 0; task < tasks; ++task) body(task, omp_get_thread_num());
+  absl::FixedArray<Share, 64> shares(threads);
+  for (int owner = 0; owner < threads; ++owner) {
+    shares[owner].next = tasks * owner / threads;
+    shares[owner].end = tasks * (owner + 1) / threads;
+  }
+#pragma omp parallel num_threads(threads) if (tasks > 1)
+  for (int turn = 0, thread = omp_get_thread_num(); turn < threads; ++turn) {
+    Share& share = shares[(thread + turn) % threads];
+    while (share.next < share.end) {
+      if (const int64_t task = share.next++; task < share.end) body(task, thread);
+    }
+  }
 }
 
 }  // namespace deformd
