@@ -7,8 +7,8 @@ namespace {
 
 // A tile's columns and one panel of weights share the L2 cache.
 constexpr int64_t kPassDepth = 576;
-constexpr int64_t kMaxTilePixels = 96;
-constexpr int64_t kMaxTileValues = int64_t{1} << 17;
+constexpr int64_t kMaxTileValues = 144 * kPassDepth;
+constexpr int64_t kMaxTilePixels = 384;
 
 // With fewer pixels than this, reading the weights takes longer than multiplying by them.
 constexpr int64_t kMinTilePixels = 32;
@@ -60,7 +60,9 @@ int Blocking::TilePixels(const Extent& extent, int threads) const {
   const int64_t tiles_for_threads = CeilDiv(int64_t{threads}, extent.images * bundles * panels());
   const int64_t tiles =
       std::max(CeilDiv(pixels, fitting), std::min(tiles_for_threads, pixels / kMinTilePixels));
-  return static_cast<int>(RoundUp(CeilDiv(pixels, tiles), kRowStep));
+  // Whole cache lines of each NCHW plane, unless the last tile's padding would be felt.
+  const bool whole_lines = tiles >= 16 && fitting >= kMinTilePixels;
+  return static_cast<int>(RoundUp(CeilDiv(pixels, tiles), whole_lines ? kMaxLanes : kRowStep));
 }
 
 }  // namespace deformd::conv::cpu

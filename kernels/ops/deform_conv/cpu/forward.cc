@@ -122,7 +122,8 @@ class ForwardLaunch final : public Launch {
 
   absl::StatusOr<const TileKernel<Real>*> KernelFor(int pixels) {
     if (!kernels_.contains(pixels)) {
-      ABSL_ASSIGN_OR_RETURN(TileKernel<Real> kernel, TileKernel<Real>::Create(blocking_, pixels));
+      ABSL_ASSIGN_OR_RETURN(TileKernel<Real> kernel,
+                            TileKernel<Real>::Create(blocking_, pixels, threads_));
       workspace_bytes_ = std::max(workspace_bytes_, kernel.workspace_bytes());
       kernels_.emplace(pixels, std::move(kernel));
     }
@@ -159,9 +160,9 @@ class ForwardLaunch final : public Launch {
           std::min<int64_t>(first + part.kernel->pixels(), part.extent.out_pixels());
       const Interval panels =
           PieceOf(blocking_.bundles * blocking_.panels(), splits, task / slice.tiles);
-      const absl::Status status = part.kernel->Run({image, staged, {first, end}, panels},
-                                                   reinterpret_cast<const Real*>(memory.packed),
-                                                   memory.scratch + thread * workspace_bytes_);
+      const absl::Status status = part.kernel->Run(
+          {image, staged, {first, end}, panels}, reinterpret_cast<const Real*>(memory.packed),
+          memory.scratch + thread * workspace_bytes_, thread);
       if (status.ok()) return;
       const std::scoped_lock lock(mutex);
       first_error.Update(status);

@@ -80,27 +80,45 @@ template <class D, typename From, typename To>
 HWY_INLINE void TransposeBlock(D d, Runs<From, To> block) {
   constexpr int kLanes = hn::MaxLanes(D());
   hn::Vec<D> rows[kLanes];
+  HWY_UNROLL(16)
   for (int row = 0; row < kLanes; ++row) {
     rows[row] = row < block.count ? LoadAs(d, block.from + row * block.from_stride, block.length)
                                   : hn::Zero(d);
   }
   TransposeSquare(d, rows);
-  for (int row = 0; row < kLanes && row < block.length; ++row) {
-    StoreAs(d, rows[row], block.to + row * block.to_stride, block.count);
+  HWY_UNROLL(16)
+  for (int row = 0; row < kLanes; ++row) {
+    if (row < block.length) StoreAs(d, rows[row], block.to + row * block.to_stride, block.count);
   }
 }
 
 template <class D, typename From, typename To>
-void TransposeRuns(D d, Runs<From, To> runs) {
+HWY_INLINE void TransposeBlockAt(D d, Runs<From, To> runs, int64_t run, int64_t at) {
   constexpr int64_t kLanes = hn::MaxLanes(D());
-  for (int64_t run = 0; run < runs.count; run += kLanes) {
-    for (int64_t at = 0; at < runs.length; at += kLanes) {
-      Runs<From, To> block = runs;
-      block.from += run * runs.from_stride + at;
-      block.to += at * runs.to_stride + run;
-      block.count -= run;
-      block.length -= at;
-      TransposeBlock(d, block);
+  Runs<From, To> block = runs;
+  block.from += run * runs.from_stride + at;
+  block.to += at * runs.to_stride + run;
+  block.count -= run;
+  block.length -= at;
+  if (block.count >= kLanes && block.length >= kLanes) {
+    // Constant sizes leave no branches.
+    block.count = block.length = kLanes;
+    TransposeBlock(d, block);
+  } else {
+    TransposeBlock(d, block);
+  }
+}
+
+// Follows the runs that lie further apart, which are in main memory, so that the hardware
+// prefetches a few long streams.
+template <class D, typename From, typename To>
+void TransposeRuns(D d, Runs<From, To> runs) {
+  const bool along_source = runs.from_stride >= runs.to_stride;
+  const int64_t streams = along_source ? runs.count : runs.length;
+  const int64_t steps = along_source ? runs.length : runs.count;
+  for (int64_t stream = 0; stream < streams; stream += hn::Lanes(d)) {
+    for (int64_t step = 0; step < steps; step += hn::Lanes(d)) {
+      TransposeBlockAt(d, runs, along_source ? stream : step, along_source ? step : stream);
     }
   }
 }

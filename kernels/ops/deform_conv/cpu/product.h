@@ -27,23 +27,25 @@ struct ProductMemory {
   std::byte* scratch;
 };
 
-// sums += columns × weights, on the calling thread alone. Thread-safe.
+// sums += columns × weights, on the calling thread alone. Callers at the same time have different
+// values of `thread`, each below `threads`.
 template <typename Real>
 class Product {
  public:
-  static absl::StatusOr<std::unique_ptr<const Product>> Create(const ProductShape& shape);
+  static absl::StatusOr<std::unique_ptr<const Product>> Create(const ProductShape& shape,
+                                                               int threads);
 
   virtual ~Product() = default;
 
   virtual int64_t scratch_bytes() const { return 0; }
-  virtual absl::Status Accumulate(const ProductMemory<Real>& memory) const = 0;
+  virtual absl::Status Accumulate(const ProductMemory<Real>& memory, int thread) const = 0;
 };
 
 template <>
 absl::StatusOr<std::unique_ptr<const Product<float>>> Product<float>::Create(
-    const ProductShape& shape);
+    const ProductShape& shape, int threads);
 template <>
 absl::StatusOr<std::unique_ptr<const Product<double>>> Product<double>::Create(
-    const ProductShape& shape);
+    const ProductShape& shape, int threads);
 
 }  // namespace deformd::conv::cpu

@@ -1,3 +1,6 @@
+#include <array>
+#include <vector>
+
 #include <absl/base/no_destructor.h>
 #include <absl/strings/str_cat.h>
 #include <omp.h>
@@ -35,14 +38,42 @@ dnnl::memory::desc RowMajor(int64_t rows, int64_t columns, int64_t stride) {
   return {{rows, columns}, dnnl::memory::data_type::f32, {stride, 1}};
 }
 
+// One thread's handles for calling a product. Making them takes longer than a small product does.
+class Caller {
+ public:
+  explicit Caller(const dnnl::matmul::primitive_desc& plan) : stream_(Engine()) {
+    for (size_t index = 0; index < kRoles.size(); ++index) {
+      const dnnl::memory::desc layout = plan.query_md(dnnl::query::exec_arg_md, kRoles[index]);
+      operands_[index] = dnnl::memory(layout, Engine(), DNNL_MEMORY_NONE);
+    }
+  }
+
+  void Call(const dnnl::matmul& matmul, const ProductMemory<float>& memory) const {
+    const std::array<const void*, 4> data = {memory.columns, memory.weights, memory.sums,
+                                             memory.scratch};
+    std::array<dnnl_exec_arg_t, 4> arguments{};
+    for (size_t index = 0; index < kRoles.size(); ++index) {
+      operands_[index].set_data_handle(const_cast<void*>(data[index]));
+      arguments[index] = {kRoles[index], operands_[index].get()};
+    }
+    dnnl::error::wrap_c_api(
+        dnnl_primitive_execute(matmul.get(), stream_.get(), arguments.size(), arguments.data()),
+        "could not run a product");
+  }
+
+ private:
+  static constexpr std::array kRoles = {DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_DST,
+                                        DNNL_ARG_SCRATCHPAD};
+
+  dnnl::stream stream_;
+  std::array<dnnl::memory, 4> operands_;
+};
+
 // Weights no wider than a panel are already in the order that oneDNN's kernels read, so it
 // multiplies them where they lie. Its primitive cache keeps the generated code between requests.
 class DnnlProduct final : public Product<float> {
  public:
-  explicit DnnlProduct(const ProductShape& shape)
-      : columns_(RowMajor(shape.rows, shape.depth, shape.column_stride)),
-        weights_(RowMajor(shape.depth, shape.width, shape.width)),
-        sums_(RowMajor(shape.rows, shape.width, shape.width)) {
+  DnnlProduct(const ProductShape& shape, int threads) {
     dnnl::post_ops accumulate;
     accumulate.append_sum();
     dnnl::primitive_attr attributes;
@@ -50,42 +81,37 @@ class DnnlProduct final : public Product<float> {
     attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
     attributes.set_fpmath_mode(dnnl::fpmath_mode::strict);
     const SingleThreaded single_threaded;
-    const dnnl::matmul::primitive_desc plan(Engine(), columns_, weights_, sums_, attributes);
-    scratch_ = plan.scratchpad_desc();
+    const dnnl::matmul::primitive_desc plan(
+        Engine(), RowMajor(shape.rows, shape.depth, shape.column_stride),
+        RowMajor(shape.depth, shape.width, shape.width),
+        RowMajor(shape.rows, shape.width, shape.width), attributes);
+    scratch_bytes_ = static_cast<int64_t>(plan.scratchpad_desc().get_size());
     matmul_ = dnnl::matmul(plan);
+    for (int thread = 0; thread < threads; ++thread) callers_.emplace_back(plan);
   }
 
-  int64_t scratch_bytes() const override { return static_cast<int64_t>(scratch_.get_size()); }
+  int64_t scratch_bytes() const override { return scratch_bytes_; }
 
-  absl::Status Accumulate(const ProductMemory<float>& memory) const override try {
-    const auto wrap = [](const dnnl::memory::desc& layout, const void* data) {
-      return dnnl::memory(layout, Engine(), const_cast<void*>(data));
-    };
+  absl::Status Accumulate(const ProductMemory<float>& memory, int thread) const override try {
     const SingleThreaded single_threaded;
-    matmul_.execute(dnnl::stream(Engine()),
-                    {{DNNL_ARG_SRC, wrap(columns_, memory.columns)},
-                     {DNNL_ARG_WEIGHTS, wrap(weights_, memory.weights)},
-                     {DNNL_ARG_DST, wrap(sums_, memory.sums)},
-                     {DNNL_ARG_SCRATCHPAD, wrap(scratch_, memory.scratch)}});
+    callers_[thread].Call(matmul_, memory);
     return absl::OkStatus();
   } catch (const dnnl::error& error) {
     return StatusOf(error);
   }
 
  private:
-  dnnl::memory::desc columns_;
-  dnnl::memory::desc weights_;
-  dnnl::memory::desc sums_;
-  dnnl::memory::desc scratch_;
+  int64_t scratch_bytes_ = 0;
   dnnl::matmul matmul_;
+  std::vector<Caller> callers_;
 };
 
 }  // namespace
 
 template <>
 absl::StatusOr<std::unique_ptr<const Product<float>>> Product<float>::Create(
-    const ProductShape& shape) try {
-  return std::make_unique<DnnlProduct>(shape);
+    const ProductShape& shape, int threads) try {
+  return std::make_unique<DnnlProduct>(shape, threads);
 } catch (const dnnl::error& error) {
   return StatusOf(error);
 }

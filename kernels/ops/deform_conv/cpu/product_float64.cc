@@ -61,7 +61,7 @@ class HighwayProduct final : public Product<double> {
  public:
   explicit HighwayProduct(const ProductShape& shape) : shape_(shape) {}
 
-  absl::Status Accumulate(const ProductMemory<double>& memory) const override {
+  absl::Status Accumulate(const ProductMemory<double>& memory, int /*thread*/) const override {
     HWY_DYNAMIC_DISPATCH(AccumulateFloat64)(shape_, memory);
     return absl::OkStatus();
   }
@@ -74,7 +74,7 @@ class HighwayProduct final : public Product<double> {
 
 template <>
 absl::StatusOr<std::unique_ptr<const Product<double>>> Product<double>::Create(
-    const ProductShape& shape) {
+    const ProductShape& shape, int /*threads*/) {
   return std::make_unique<HighwayProduct>(shape);
 }
 

@@ -75,9 +75,11 @@ void FillTable(const Layer& layer, BorderedPlane plane, SamplingTable<Real> tabl
 }
 
 // A point's last vector may run over its channels: the next point overwrites the excess.
-template <class D, typename Real>
-void BlendPoints(D d, SamplingTable<Real> table, Gather<Real> gather) {
-  const int64_t channels = gather.channels;
+// kChannels is the number of channels, or 0 for any.
+template <int kChannels, int kLanes, typename Real>
+void BlendPoints(SamplingTable<Real> table, Gather<Real> gather) {
+  const hn::CappedTag<Real, kLanes> d;
+  const int64_t channels = kChannels > 0 ? kChannels : gather.channels;
   const int64_t down = gather.plane.row_pixels() * channels;
   for (int pixel = 0; pixel < gather.pixels; ++pixel) {
     Real* column = gather.columns + pixel * gather.column_stride;
@@ -102,13 +104,13 @@ void BlendPoints(D d, SamplingTable<Real> table, Gather<Real> gather) {
 
 template <typename Real>
 void SampleColumns(const SamplingTable<Real>& table, const Gather<Real>& gather) {
-  if (gather.channels <= 4) {
-    BlendPoints(hn::CappedTag<Real, 4>(), table, gather);
-  } else if (gather.channels <= 8) {
-    BlendPoints(hn::CappedTag<Real, 8>(), table, gather);
-  } else {
-    BlendPoints(hn::CappedTag<Real, kMaxLanes>(), table, gather);
-  }
+  auto* blend = BlendPoints<0, kMaxLanes, Real>;
+  if (gather.channels < 8) blend = BlendPoints<0, 8, Real>;
+  if (gather.channels <= 4) blend = BlendPoints<0, 4, Real>;
+  if (gather.channels == 8) blend = BlendPoints<8, 8, Real>;
+  if (gather.channels == 16) blend = BlendPoints<16, kMaxLanes, Real>;
+  if (gather.channels == 64) blend = BlendPoints<64, kMaxLanes, Real>;
+  blend(table, gather);
 }
 
 }  // namespace

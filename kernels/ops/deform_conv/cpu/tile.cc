@@ -16,13 +16,15 @@ constexpr int64_t kPanelsAtOnce = 8;
 template <typename Real>
 class TileKernel<Real>::Worker {
  public:
-  Worker(const TileKernel& kernel, const Tile<Real>& tile, const Real* packed, std::byte* workspace)
+  Worker(const TileKernel& kernel, const Tile<Real>& tile, const Real* packed, std::byte* workspace,
+         int thread)
       : kernel_(kernel),
         blocking_(kernel.blocking_),
         tile_(tile),
         pixels_(static_cast<int>(tile.pixels.size())),
         packed_(packed),
         workspace_(workspace),
+        thread_(thread),
         plane_{tile.image.extent.height, tile.image.extent.width},
         table_{kernel.table_stride_,          kernel.origins_.In(workspace),
                kernel.offsets_.In(workspace), kernel.masks_.In(workspace),
@@ -32,26 +34,21 @@ class TileKernel<Real>::Worker {
 
   // `panels` are counted within the bundle.
   absl::Status Compute(int64_t bundle, Interval panels) {
-    const auto sums_of = [&](int64_t panel) {
-      return kernel_.sums_.In(workspace_) + (panel - panels.begin) * kernel_.pixels_ * kPanelWidth;
-    };
-    for (int64_t panel = panels.begin; panel < panels.end; ++panel) {
-      CopyMatrix(SourceOf(packed_ + blocking_.BiasAt(bundle, panel), 0, 1),
-                 TargetOf(sums_of(panel), blocking_.PanelWidth(panel), 1), kernel_.pixels_,
-                 blocking_.PanelWidth(panel));
-    }
     for (int64_t pass = 0; pass < blocking_.passes(); ++pass) {
       SamplePass((bundle * blocking_.passes() + pass) * blocking_.pass_channels);
       for (int64_t panel = panels.begin; panel < panels.end; ++panel) {
+        // After a single pass a panel is finished, and the next can reuse its place in the cache.
+        const int64_t place = blocking_.passes() > 1 ? panel - panels.begin : 0;
+        Real* sums = kernel_.sums_.In(workspace_) + place * kernel_.pixels_ * kPanelWidth;
+        if (pass == 0) StartFromBias(bundle, panel, sums);
         const auto& product =
             panel + 1 < blocking_.panels() ? kernel_.full_panel_ : kernel_.last_panel_;
         ABSL_RETURN_IF_ERROR(product->Accumulate(
             {kernel_.columns_.In(workspace_), packed_ + blocking_.WeightsAt(bundle, pass, panel),
-             sums_of(panel), kernel_.product_scratch_.In(workspace_)}));
+             sums, kernel_.product_scratch_.In(workspace_)},
+            thread_));
+        if (pass + 1 == blocking_.passes()) WriteOutput(bundle, panel, sums);
       }
-    }
-    for (int64_t panel = panels.begin; panel < panels.end; ++panel) {
-      WriteOutput(bundle, panel, sums_of(panel));
     }
     return absl::OkStatus();
   }
@@ -101,6 +98,12 @@ class TileKernel<Real>::Worker {
     }
   }
 
+  void StartFromBias(int64_t bundle, int64_t panel, Real* sums) {
+    const int64_t width = blocking_.PanelWidth(panel);
+    CopyMatrix(SourceOf(packed_ + blocking_.BiasAt(bundle, panel), 0, 1), TargetOf(sums, width, 1),
+               kernel_.pixels_, width);
+  }
+
   void WriteOutput(int64_t bundle, int64_t panel, const Real* sums) {
     const int64_t first = panel * kPanelWidth;
     const int64_t bundle_width = blocking_.bundle_out_channels();
@@ -115,17 +118,19 @@ class TileKernel<Real>::Worker {
   const int pixels_;
   const Real* const packed_;
   std::byte* const workspace_;
+  const int thread_;
   const BorderedPlane plane_;
   const SamplingTable<Real> table_;
   int64_t offset_group_ = -1;  // The one that the table holds.
 };
 
 template <typename Real>
-absl::StatusOr<TileKernel<Real>> TileKernel<Real>::Create(const Blocking& blocking, int pixels) {
+absl::StatusOr<TileKernel<Real>> TileKernel<Real>::Create(const Blocking& blocking, int pixels,
+                                                          int threads) {
   TileKernel kernel(blocking, pixels);
   const auto product_for = [&](int64_t panel) {
     return Product<Real>::Create(
-        {pixels, blocking.depth(), blocking.PanelWidth(panel), blocking.column_stride()});
+        {pixels, blocking.depth(), blocking.PanelWidth(panel), blocking.column_stride()}, threads);
   };
   if (blocking.panels() > 1) {
     ABSL_ASSIGN_OR_RETURN(kernel.full_panel_, product_for(0));
@@ -153,9 +158,9 @@ void TileKernel<Real>::LayOutWorkspace() {
 }
 
 template <typename Real>
-absl::Status TileKernel<Real>::Run(const Tile<Real>& tile, const Real* packed,
-                                   std::byte* workspace) const {
-  Worker worker(*this, tile, packed, workspace);
+absl::Status TileKernel<Real>::Run(const Tile<Real>& tile, const Real* packed, std::byte* workspace,
+                                   int thread) const {
+  Worker worker(*this, tile, packed, workspace, thread);
   const int64_t panels = blocking_.panels();
   for (int64_t next = tile.panels.begin; next < tile.panels.end;) {
     const int64_t first = next % panels;

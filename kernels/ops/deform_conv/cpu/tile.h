@@ -19,16 +19,17 @@ struct Tile {
   Interval panels;  // Counted through all bundles.
 };
 
-// Computes tiles of up to a fixed number of pixels. Thread-safe, given a workspace for each thread.
+// Computes tiles of up to a fixed number of pixels. Each thread has its number and a workspace.
 template <typename Real>
 class TileKernel {
  public:
-  static absl::StatusOr<TileKernel> Create(const Blocking& blocking, int pixels);
+  static absl::StatusOr<TileKernel> Create(const Blocking& blocking, int pixels, int threads);
 
   int pixels() const { return pixels_; }
   int64_t workspace_bytes() const { return workspace_bytes_; }
 
-  absl::Status Run(const Tile<Real>& tile, const Real* packed, std::byte* workspace) const;
+  absl::Status Run(const Tile<Real>& tile, const Real* packed, std::byte* workspace,
+                   int thread) const;
 
  private:
   class Worker;
