@@ -11,5 +11,9 @@ deformd_program(deformd-bench
 # Parsing options takes longer to optimise than to run.
 target_compile_options(deformd-bench PRIVATE -O0)
 
+deformd_test(benchmark_test
+  SOURCES benchmark_test.cc
+  LINK deformd::benchmark deformd::op_testing)
+
 install(PROGRAMS compare.py DESTINATION share/deformd COMPONENT tests)
 install(DIRECTORY peers DESTINATION share/deformd COMPONENT tests PATTERN __pycache__ EXCLUDE)
