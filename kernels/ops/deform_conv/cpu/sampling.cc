@@ -1,5 +1,9 @@
 #include "kernels/ops/deform_conv/cpu/sampling.h"
 
+#include <algorithm>
+
+#include <hwy/cache_control.h>
+
 #include "kernels/core/bilinear.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -74,6 +78,9 @@ void FillTable(const Layer& layer, BorderedPlane plane, SamplingTable<Real> tabl
   }
 }
 
+// The hardware cannot predict the points, so each is fetched this many pixels before its turn.
+constexpr int kPrefetchPixels = 4;
+
 // A point's last vector may run over its channels: the next point overwrites the excess.
 // kChannels is the number of channels, or 0 for any.
 template <int kChannels, int kLanes, typename Real>
@@ -81,11 +88,20 @@ void BlendPoints(SamplingTable<Real> table, Gather<Real> gather) {
   const hn::CappedTag<Real, kLanes> d;
   const int64_t channels = kChannels > 0 ? kChannels : gather.channels;
   const int64_t down = gather.plane.row_pixels() * channels;
+  const auto corner = [&](int64_t tap, int pixel) {
+    return gather.input +
+           static_cast<uint32_t>(table.corners[tap * table.stride + pixel]) * channels;
+  };
   for (int pixel = 0; pixel < gather.pixels; ++pixel) {
+    const int coming_pixel = std::min(pixel + kPrefetchPixels, gather.pixels - 1);
     Real* column = gather.columns + pixel * gather.column_stride;
     for (int64_t tap = 0; tap < gather.taps; ++tap, column += channels) {
-      const auto corner = static_cast<uint32_t>(table.corners[tap * table.stride + pixel]);
-      const Real* top = gather.input + corner * channels;
+      const Real* coming = corner(tap, coming_pixel);
+      for (int64_t at = 0; at < 2 * channels; at += 64 / sizeof(Real)) {
+        hwy::Prefetch(coming + at);
+        hwy::Prefetch(coming + down + at);
+      }
+      const Real* top = corner(tap, pixel);
       const Real* weights = table.weights + 4 * tap * table.stride + pixel;
       const auto top_left = hn::Set(d, weights[0]);
       const auto top_right = hn::Set(d, weights[table.stride]);
