@@ -1,114 +1,13 @@
-#include <map>
+#include <list>
 #include <thread>
 
 #include "server/rpc/stream_session.h"
-#include "tests/server/rpc/rpc_fixture.h"
+#include "tests/server/rpc/stream_fixture.h"
 
 namespace deformd::server {
 namespace {
 
 using absl::StatusCode;
-using Result = absl::StatusOr<v1::RunResponse>;
-
-v1::StreamRequest Frame(uint64_t id) {
-  v1::StreamRequest frame;
-  frame.set_id(id);
-  return frame;
-}
-
-v1::StreamRequest Header(uint64_t id, const v1::RunRequest& request) {
-  v1::StreamRequest frame = Frame(id);
-  *frame.mutable_header()->mutable_request() = request;
-  return frame;
-}
-
-v1::StreamRequest Chunk(uint64_t id, int tensor, const absl::Cord& data) {
-  v1::StreamRequest frame = Frame(id);
-  frame.mutable_chunk()->set_tensor(tensor);
-  frame.mutable_chunk()->set_data(data);
-  return frame;
-}
-
-v1::StreamRequest Cancel(uint64_t id) {
-  v1::StreamRequest frame = Frame(id);
-  frame.mutable_cancel();
-  return frame;
-}
-
-// The same request, with all of its bytes to follow.
-v1::RunRequest Chunked(v1::RunRequest request) {
-  for (v1::Tensor& input : *request.mutable_inputs()) {
-    input.set_chunked(true);
-    input.clear_data();
-  }
-  return request;
-}
-
-bool IsWhole(const v1::Tensor& tensor) {
-  return std::ssize(tensor.data()) >= SpecFromProto(tensor)->bytes();
-}
-
-class StreamTest : public RpcTest {
- protected:
-  void SetUp() override {
-    RpcTest::SetUp();
-    stream_ = stub_->Stream(&context_);
-  }
-
-  void TearDown() override {
-    context_.TryCancel();
-    RpcTest::TearDown();
-  }
-
-  void Send(const v1::StreamRequest& frame) { ASSERT_TRUE(stream_->Write(frame)); }
-
-  // Reads until the result for `id` is whole.
-  Result Await(uint64_t id) {
-    while (!results_.contains(id) ||
-           (results_[id].ok() && !std::ranges::all_of(results_[id]->outputs(), IsWhole))) {
-      v1::StreamResponse frame;
-      if (!stream_->Read(&frame)) return absl::UnknownError("the stream ended");
-      Keep(frame);
-    }
-    return std::move(results_.extract(id).mapped());
-  }
-
-  // Also shows that the server has handled every earlier frame.
-  void ExpectStreamWorks() {
-    const HostRequest request = layer_.Next();
-    Send(Header(99, Encode(request)));
-    EXPECT_OK(Check(request, Await(99)));
-  }
-
-  absl::Status End() {
-    v1::StreamResponse frame;
-    EXPECT_FALSE(stream_->Read(&frame)) << "an extra frame for " << frame.id();
-    EXPECT_TRUE(results_.empty());
-    return FromGrpc(stream_->Finish());
-  }
-
-  grpc::ClientContext context_;
-  std::unique_ptr<grpc::ClientReaderWriter<v1::StreamRequest, v1::StreamResponse>> stream_;
-  int chunks_read_ = 0;
-
- private:
-  void Keep(const v1::StreamResponse& frame) {
-    if (frame.has_result()) {
-      const absl::Status status = StatusFromProto(frame.result());
-      const Result result = status.ok() ? Result(frame.result().response()) : status;
-      EXPECT_TRUE(results_.emplace(frame.id(), result).second) << "two results for " << frame.id();
-      return;
-    }
-    v1::Tensor& output = *results_.at(frame.id())->mutable_outputs(frame.chunk().tensor());
-    EXPECT_TRUE(output.chunked());
-    absl::Cord data = output.data();
-    data.Append(frame.chunk().data());
-    output.set_data(data);
-    ++chunks_read_;
-  }
-
-  std::map<uint64_t, Result> results_;
-};
 
 TEST_F(StreamTest, AnswersEveryRequestBeforeItEnds) {
   std::vector<HostRequest> requests;
@@ -269,6 +168,32 @@ TEST_F(StreamTest, DrainingFinishesAcceptedWorkThenEndsTheStream) {
   busy.Release();
   EXPECT_OK(Check(request, Await(1)));
   EXPECT_THAT(End(), FailsWith(StatusCode::kUnavailable, "shutting down"));
+}
+
+// Cancellations, timeouts and disconnects race with the engine and with each other.
+TEST_F(StreamTest, ServesOneClientWhileOthersComeAndGo) {
+  const v1::RunRequest request = WithDigests(Encode(layer_.Next()), Weights::kBytesAndDigest);
+  const auto fickle_client = [&] {
+    for (int round = 0; round < 25; ++round) {
+      grpc::ClientContext context;
+      const auto stream = stub_->Stream(&context);
+      v1::StreamRequest hurried = Header(1, request);
+      *hurried.mutable_header()->mutable_timeout() = ToProto(absl::Microseconds(40) * round);
+      for (const v1::StreamRequest& frame : {hurried, Header(2, request), Header(3, request),
+                                             Header(4, Chunked(request)), Cancel(2)}) {
+        ASSERT_TRUE(stream->Write(frame));
+      }
+      v1::StreamResponse frame;
+      for (int read = 0; read < round % 4; ++read) ASSERT_TRUE(stream->Read(&frame));
+      context.TryCancel();
+      EXPECT_THAT(FromGrpc(stream->Finish()), FailsWith(StatusCode::kCancelled));
+    }
+  };
+  std::list<std::jthread> clients;
+  for (int client = 0; client < 4; ++client) clients.emplace_back(fickle_client);
+  for (int round = 0; round < 25; ++round) ExpectStreamWorks();
+  clients.clear();
+  while (engine_->stats().admitted_bytes > 0) std::this_thread::yield();
 }
 
 TEST(OutboxTest, ASmallResultDoesNotWaitForALargeOne) {
