@@ -64,7 +64,7 @@ TEST_P(EngineConvolutionTest, MixedSizesQueuedBehindABusyDeviceShareALaunch) {
       SCOPED_TRACE(Describe(requests[index]));
       ASSERT_OK_AND_ASSIGN(const Reply reply, replies[index].get());
       EXPECT_EQ(reply.timing.batch_size, kRequests);
-      EXPECT_OK(reference::Check(requests[index], OutputsOf(reply), kSamples));
+      EXPECT_OK(reference::Check(requests[index], OutputsOf(reply), Trials(kSamples)));
     }
   }
 }
@@ -78,7 +78,7 @@ TEST_P(EngineConvolutionTest, ConcurrentClientsGetTheBitsOfALoneRun) {
     request = layer.Next(9 + client, 16 - client);
     ASSERT_OK_AND_ASSIGN(const Reply reply, Send(request, Weights::kBytes).get());
     alone = OutputsOf(reply);
-    ASSERT_OK(reference::Check(request, alone, kSamples));
+    ASSERT_OK(reference::Check(request, alone, Trials(kSamples)));
   }
   const auto client = [this](const HostRequest& request, const ByName<HostTensor>& alone) {
     for (int round = 0; round < Trials(10); ++round) {

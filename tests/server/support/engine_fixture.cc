@@ -30,6 +30,8 @@ FutureReply Submit(Engine& engine, absl::StatusOr<std::unique_ptr<Request>> requ
   const auto promise = std::make_shared<std::promise<absl::StatusOr<Reply>>>();
   FutureReply future = promise->get_future();
   const auto keep = [promise](absl::StatusOr<Reply> reply) {
+    // ThreadSanitizer cannot see the prebuilt Abseil count a status's owners, so it gets only one.
+    if (!reply.ok()) reply = absl::Status(reply.status().code(), reply.status().message());
     promise->set_value(std::move(reply));
   };
   const absl::Status queued =
