@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <stop_token>
 
 #include <absl/time/time.h>
@@ -11,6 +12,8 @@ struct ClientOptions {
   int connections = 4;
   // How long to wait for an address that neither accepts nor refuses a connection.
   absl::Duration connect_timeout = absl::Seconds(5);
+  // How much memory of released outputs to keep for later ones of the same size.
+  int64_t max_spare_bytes = int64_t{256} << 20;
 };
 
 struct CallOptions {

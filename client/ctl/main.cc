@@ -93,6 +93,8 @@ int Main(int argc, char** argv) {
     app.parse(argc, argv);
   } catch (const CLI::Success& help_or_version) {
     return app.exit(help_or_version);
+  } catch (const CLI::ExtrasError&) {
+    return Fail(Quote(app.remaining(/*recurse=*/true).front()) + " is not expected; see --help");
   }
   if (!run && !ops) return Fail("a command is missing, expected run or ops; see --help");
 

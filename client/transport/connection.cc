@@ -87,11 +87,11 @@ class UnaryExchange final : public Exchange<T> {
   using Exchange<T>::Exchange;
 
   // `method` takes a context, the two messages and a callback, as a stub's do.
-  template <typename Method>
-  void Start(RequestMessage request, const Method& method) {
+  template <typename Method, typename Decoder>
+  void Start(RequestMessage request, const Method& method, Decoder decode) {
     request_ = std::move(request);
-    method(&this->context(), &request_, &response_, [this](const grpc::Status& status) {
-      this->End(status.ok() ? Decode(response_) : FromGrpc(status));
+    method(&this->context(), &request_, &response_, [this, decode](const grpc::Status& status) {
+      this->End(status.ok() ? decode(response_) : FromGrpc(status));
     });
   }
 
@@ -106,7 +106,9 @@ class ChunkedExchange final
     : public Exchange<Reply>,
       public grpc::ClientBidiReactor<v1::StreamRequest, v1::StreamResponse> {
  public:
-  using Exchange::Exchange;
+  ChunkedExchange(std::string_view address, const Terms& terms, Done<Reply> done,
+                  OutputMemory& memory)
+      : Exchange(address, terms, std::move(done)), reply_(memory) {}
 
   void Start(Stub& stub, v1::RunRequest request, absl::Time deadline) {
     frames_ = SplitIntoFrames(std::move(request), deadline - absl::Now());
@@ -171,37 +173,41 @@ grpc::ChannelArguments ArgumentsFor(const ClientOptions& options) {
 
 class GrpcConnection final : public Connection {
  public:
-  GrpcConnection(const std::string& address, const ClientOptions& options)
+  GrpcConnection(const std::string& address, const ClientOptions& options, OutputMemory& memory)
       : address_(address),
+        memory_(memory),
         stub_(grpc::CreateCustomChannel(address, grpc::InsecureChannelCredentials(),
                                         ArgumentsFor(options))) {}
 
   void RunInOneMessage(v1::RunRequest request, const Terms& terms, Done<Reply> done) override {
     (new UnaryExchange<Reply, v1::RunRequest, v1::RunResponse>(address_, terms, std::move(done)))
-        ->Start(std::move(request), [this](auto... call) { stub_.async()->Run(call...); });
+        ->Start(
+            std::move(request), [this](auto... call) { stub_.async()->Run(call...); },
+            [this](const v1::RunResponse& response) { return DecodeReply(response, memory_); });
   }
 
   void RunInChunks(v1::RunRequest request, const Terms& terms, Done<Reply> done) override {
-    (new ChunkedExchange(address_, terms, std::move(done)))
+    (new ChunkedExchange(address_, terms, std::move(done), memory_))
         ->Start(stub_, std::move(request), terms.deadline);
   }
 
   void Describe(const Terms& terms, Done<ServerInfo> done) override {
     using DescribeExchange = UnaryExchange<ServerInfo, v1::DescribeRequest, v1::DescribeResponse>;
-    (new DescribeExchange(address_, terms, std::move(done)))->Start({}, [this](auto... call) {
-      stub_.async()->Describe(call...);
-    });
+    (new DescribeExchange(address_, terms, std::move(done)))
+        ->Start({}, [this](auto... call) { stub_.async()->Describe(call...); }, DecodeServerInfo);
   }
 
  private:
   const std::string address_;
+  OutputMemory& memory_;
   Stub stub_;
 };
 
 }  // namespace
 
-std::unique_ptr<Connection> Connect(const std::string& address, const ClientOptions& options) {
-  return std::make_unique<GrpcConnection>(address, options);
+std::unique_ptr<Connection> Connect(const std::string& address, const ClientOptions& options,
+                                    OutputMemory& memory) {
+  return std::make_unique<GrpcConnection>(address, options, memory);
 }
 
 }  // namespace deformd::transport

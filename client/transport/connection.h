@@ -10,6 +10,7 @@
 
 #include "client/options.h"
 #include "client/server_info.h"
+#include "client/transport/output_memory.h"
 
 namespace deformd::v1 {
 class RunRequest;
@@ -38,6 +39,8 @@ class Connection {
   virtual void Describe(const Terms& terms, Done<ServerInfo> done) = 0;
 };
 
-std::unique_ptr<Connection> Connect(const std::string& address, const ClientOptions& options);
+// `memory` outlives the connection.
+std::unique_ptr<Connection> Connect(const std::string& address, const ClientOptions& options,
+                                    OutputMemory& memory);
 
 }  // namespace deformd::transport

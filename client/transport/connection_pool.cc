@@ -8,7 +8,10 @@
 namespace deformd::transport {
 
 ConnectionPool::ConnectionPool(std::string address, const ClientOptions& options)
-    : address_(std::move(address)), options_(options), slots_(std::max(options.connections, 1)) {}
+    : address_(std::move(address)),
+      options_(options),
+      memory_(std::make_shared<OutputMemory>(options.max_spare_bytes)),
+      slots_(std::max(options.connections, 1)) {}
 
 void ConnectionPool::CancelAndWait() {
   closing_.request_stop();
@@ -20,7 +23,8 @@ Lease::Lease(ConnectionPool& pool, const CallOptions& options)
     : pool_(pool), terms_{absl::Now() + options.timeout, options.stop, pool.closing_.get_token()} {
   const std::scoped_lock lock(pool_.mutex_);
   slot_ = &*std::ranges::min_element(pool_.slots_, {}, &ConnectionPool::Slot::load);
-  if (!slot_->connection) slot_->connection = Connect(pool_.address_, pool_.options_);
+  if (!slot_->connection)
+    slot_->connection = Connect(pool_.address_, pool_.options_, *pool_.memory_);
   ++slot_->load;
   ++pool_.leases_;
 }

@@ -30,6 +30,7 @@ class ConnectionPool {
 
   const std::string address_;
   const ClientOptions options_;
+  const std::shared_ptr<OutputMemory> memory_;
   std::stop_source closing_;
   std::mutex mutex_;
   std::condition_variable all_returned_;

@@ -106,13 +106,13 @@ std::vector<v1::StreamRequest> SplitIntoFrames(v1::RunRequest request, absl::Dur
   return frames;
 }
 
-absl::StatusOr<Reply> Decode(const v1::RunResponse& response) {
-  ReplyAssembler reply;
+absl::StatusOr<Reply> DecodeReply(const v1::RunResponse& response, OutputMemory& memory) {
+  ReplyAssembler reply(memory);
   ABSL_RETURN_IF_ERROR(reply.Add(response));
   return std::move(reply).Finish();
 }
 
-absl::StatusOr<ServerInfo> Decode(const v1::DescribeResponse& response) {
+absl::StatusOr<ServerInfo> DecodeServerInfo(const v1::DescribeResponse& response) {
   std::vector<OperatorInfo> operators;
   for (const v1::Operator& op : response.operators()) {
     std::vector<AttributeInfo> attributes;
@@ -169,7 +169,7 @@ absl::Status ReplyAssembler::AddOutput(const v1::Tensor& message) {
     return InvalidArgument("has ", message.data().size(), " bytes, expected ", inline_bytes);
   }
   try {
-    const auto [output, is_new] = reply_->outputs.try_emplace(message.name(), spec);
+    const auto [output, is_new] = reply_->outputs.emplace(message.name(), memory_.Allocate(spec));
     if (!is_new) return InvalidArgument("comes twice");
     unfilled_.push_back(*CopyCord(message.data(), output->second.bytes()));
   } catch (const std::bad_alloc&) {

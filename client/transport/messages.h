@@ -10,6 +10,7 @@
 #include <absl/status/statusor.h>
 
 #include "client/server_info.h"
+#include "client/transport/output_memory.h"
 #include "deformd/v1/deformd.pb.h"
 
 namespace deformd::transport {
@@ -25,8 +26,8 @@ void EncodeWeight(std::string_view name, const WeightHandle& weight, bool with_b
 // A header, then a chunk for each piece of each tensor.
 std::vector<v1::StreamRequest> SplitIntoFrames(v1::RunRequest request, absl::Duration timeout);
 
-absl::StatusOr<Reply> Decode(const v1::RunResponse& response);
-absl::StatusOr<ServerInfo> Decode(const v1::DescribeResponse& response);
+absl::StatusOr<Reply> DecodeReply(const v1::RunResponse& response, OutputMemory& memory);
+absl::StatusOr<ServerInfo> DecodeServerInfo(const v1::DescribeResponse& response);
 
 // Whether `reply` has the outputs that `request` asked for.
 absl::Status CheckOutputs(const Request& request, const Reply& reply);
@@ -34,6 +35,8 @@ absl::Status CheckOutputs(const Request& request, const Reply& reply);
 // Builds a reply from its messages, copying each byte once, to its final place.
 class ReplyAssembler {
  public:
+  explicit ReplyAssembler(OutputMemory& memory) : memory_(memory) {}
+
   // Fails with the request's own status, where that is what the frame holds.
   absl::Status Add(const v1::StreamResponse& frame);
   absl::Status Add(const v1::RunResponse& response);
@@ -45,6 +48,7 @@ class ReplyAssembler {
   absl::Status AddOutput(const v1::Tensor& message);
   absl::Status AddChunk(const v1::Chunk& chunk);
 
+  OutputMemory& memory_;
   std::optional<Reply> reply_;
   std::vector<std::span<std::byte>> unfilled_;  // The rest of each output, in the server's order.
 };

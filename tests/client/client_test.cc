@@ -2,6 +2,7 @@
 
 #include "client/client.h"
 
+#include <algorithm>
 #include <future>
 #include <latch>
 #include <mutex>
@@ -197,6 +198,28 @@ TEST(Client, AssemblesAndChecksChunkedReplies) {
   }
   server.frames = {ResultFrame(Response(int64_t{1} << 48, "", true))};
   EXPECT_THAT(client.Run({.op = "op"}), FailsWith(StatusCode::kOutOfRange, "memory"));
+}
+
+TEST(Client, ReusesOnlyOutputsThatWereLetGo) {
+  constexpr int64_t kBytes = 1 << 20;
+  ScriptedServer server;
+  std::optional<Client> client(std::in_place, server.address,
+                               ClientOptions{.max_spare_bytes = kBytes});
+  const auto run = [&](char fill) {
+    server.response = Response(kBytes, std::string(kBytes, fill));
+    return client->Run({.op = "op"}).value().outputs.at("output");
+  };
+  const HostTensor kept = run('a');
+  HostTensor older = run('b');
+  HostTensor newer = run('c');
+  const std::byte* const newer_memory = newer.bytes().data();
+  older = {};
+  newer = {};
+  const HostTensor reused = run('d');
+  EXPECT_EQ(reused.bytes().data(), newer_memory);
+  client.reset();
+  EXPECT_EQ(std::ranges::count(kept.bytes(), std::byte{'a'}), kBytes);
+  EXPECT_EQ(std::ranges::count(reused.bytes(), std::byte{'d'}), kBytes);
 }
 
 TEST(Client, NamesAnAddressThatItCannotReach) {
