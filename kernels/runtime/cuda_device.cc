@@ -146,6 +146,9 @@ absl::StatusOr<std::unique_ptr<Device>> OpenCudaDevice(int ordinal, const Device
     return absl::FailedPreconditionError(
         absl::StrCat("no GPU is usable: ", info.status().message()));
   }
+  if (options.plan_as > 0) {
+    info->compute_capability = std::min(info->compute_capability, options.plan_as);
+  }
   DeviceOptions resolved = options;
   if (resolved.device_bytes == 0) {
     size_t free = 0;

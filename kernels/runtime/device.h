@@ -29,7 +29,8 @@ struct DeviceOptions {
   int64_t host_bytes = 0;    // The host pool's limit; 0 for half of what the process may use.
   int64_t device_bytes = 0;  // A GPU pool's limit; 0 for 90% of what is free.
   int threads = 0;           // For CPU kernels; 0 for all that the process may use.
-  bool pooling = true;       // Off, each buffer is its own allocation, so sanitizers see overruns.
+  int plan_as = 0;      // Plans as for an older GPU, of this compute capability; 0 for its own.
+  bool pooling = true;  // Off, each buffer is its own allocation, so sanitizers see overruns.
 };
 
 // A CPU or one GPU, with its memory pools. Thread-safe; outlives all that it hands out.

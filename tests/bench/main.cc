@@ -24,6 +24,7 @@ struct Options {
   std::string direction = "forward";
   std::string device = "auto";
   int threads = 0;
+  int plan_as = 0;
   bool avx2 = false;
   Settings settings;
   std::string json;
@@ -42,6 +43,9 @@ void Declare(CLI::App& app, Options& options) {
   app.add_option("--json", options.json, "Writes the results to this file");
   app.add_option("--threads", options.threads, "For CPU kernels. Default: all that may be used")
       ->check(CLI::Range(1, 4096));
+  app.add_option("--plan-as", options.plan_as,
+                 "Picks paths as for a GPU of this compute capability, such as 80")
+      ->check(CLI::Range(75, 999));
   app.add_flag("--avx2", options.avx2, "Keeps CPU kernels from using AVX-512");
   app.add_option_function<int>(
          "--slice-mib", [&](int mib) { options.settings.slice_bytes = int64_t{mib} << 20; },
@@ -107,8 +111,9 @@ absl::Status Run(const Options& options) {
   if (options.avx2) {
     ABSL_RETURN_IF_ERROR(LimitToAvx2());
   }
-  ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<Device> device,
-                        OpenDevice(options.device, {.threads = options.threads}));
+  ABSL_ASSIGN_OR_RETURN(
+      const std::unique_ptr<Device> device,
+      OpenDevice(options.device, {.threads = options.threads, .plan_as = options.plan_as}));
 
   std::cout << options.direction << " on " << device->info().id << ", " << device->info().model
             << "\n"

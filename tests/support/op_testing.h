@@ -13,7 +13,7 @@
 namespace deformd {
 
 // The process's device of this kind, or why there is none. Its pools are off, so that sanitizers
-// see each tensor's bounds.
+// see each tensor's bounds. With DEFORMD_PLAN_AS_TURING in the environment, a GPU plans as sm_75.
 absl::StatusOr<Device*> TestDevice(DeviceKind kind);
 
 // For a test that needs a device that `opened` failed to give: skips it, or fails it where the

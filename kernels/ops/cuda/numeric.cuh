@@ -58,7 +58,8 @@ template <typename To, typename From>
 __device__ __forceinline__ To BitCast(const From& from) {
   static_assert(sizeof(To) == sizeof(From));
   To to;
-  memcpy(&to, &from, sizeof(to));
+  // CUDA's half2 types are plain bits, but do not say so.
+  memcpy(static_cast<void*>(&to), static_cast<const void*>(&from), sizeof(to));
   return to;
 }
 

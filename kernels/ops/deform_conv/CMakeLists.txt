@@ -2,3 +2,6 @@ deformd_library(deform_conv
   SOURCES deform_conv.cc validate.cc
   PUBLIC deformd::op_support)
 add_subdirectory(cpu)
+if(DEFORMD_CUDA)
+  add_subdirectory(cuda)
+endif()

@@ -1,6 +1,7 @@
 #include "kernels/ops/deform_conv/deform_conv.h"
 
 #include "kernels/ops/deform_conv/cpu/forward.h"
+#include "kernels/ops/deform_conv/cuda/paths.h"
 #include "kernels/ops/deform_conv/validate.h"
 
 namespace deformd::conv {
@@ -51,13 +52,25 @@ OpSchema ForwardSchema() {
   };
 }
 
+std::vector<Path> ForwardPaths() {
+  return {
+      {"tiles", DeviceKind::kCpu, cpu::MakeForwardKernel},
+#ifdef DEFORMD_CUDA
+      gpu::WgmmaPath(),
+      gpu::MmaPath(),
+      gpu::ColumnsPath(),
+      gpu::PlainColumnsPath(),
+#endif
+  };
+}
+
 }  // namespace
 
 Operator ForwardOperator() {
   return {
       .schema = ForwardSchema(),
       .infer_outputs = InferOutputs,
-      .paths = {{"tiles", DeviceKind::kCpu, cpu::MakeForwardKernel}},
+      .paths = ForwardPaths(),
   };
 }
 

@@ -1,0 +1,100 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+
+#include <cuda_runtime.h>
+
+#include "kernels/core/portable.h"
+
+namespace deformd {
+
+inline constexpr int kWarpSize = 32;
+inline constexpr unsigned kAllLanes = 0xffffffff;
+
+struct Grid {
+  int64_t blocks;
+  int threads;
+  int shared_bytes = 0;
+  // If given, shared memory is set aside for only this many blocks, and L1 gets the rest.
+  int resident = 0;
+  // Where the GPU can, lets the kernel start while the one before it on the stream still runs. It
+  // then calls AwaitPreviousKernel before it touches anything that that one reads or writes.
+  bool overlap = false;
+};
+
+// The share of a multiprocessor's shared memory that the grid's resident blocks need.
+inline unsigned SharedPercent(const Grid& grid) {
+  constexpr int kReservedBytes = 1024;
+  int ordinal = 0;
+  int capacity = 1;
+  cudaGetDevice(&ordinal);
+  cudaDeviceGetAttribute(&capacity, cudaDevAttrMaxSharedMemoryPerMultiprocessor, ordinal);
+  return std::min(CeilDiv(100 * grid.resident * (grid.shared_bytes + kReservedBytes), capacity),
+                  100);
+}
+
+template <typename Params>
+cudaError_t LaunchKernel(void (*kernel)(Params), const Grid& grid, const Params& params,
+                         cudaStream_t stream) {
+  if (grid.blocks == 0) return cudaSuccess;
+  cudaFuncAttributes code{};
+  cudaError_t error = cudaFuncGetAttributes(&code, kernel);
+  if (error == cudaSuccess && grid.shared_bytes > code.maxDynamicSharedSizeBytes) {
+    error = cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                                 grid.shared_bytes);
+  }
+  if (error != cudaSuccess) return error;
+
+  cudaLaunchAttribute attributes[2] = {};
+  unsigned count = 0;
+  // Code for an older GPU cannot wait, even where a newer one runs it.
+  if (grid.overlap && code.ptxVersion >= 90) {
+    attributes[count].id = cudaLaunchAttributeProgrammaticStreamSerialization;
+    attributes[count++].val.programmaticStreamSerializationAllowed = 1;
+  }
+  if (grid.resident > 0) {
+    attributes[count].id = cudaLaunchAttributePreferredSharedMemoryCarveout;
+    attributes[count++].val.sharedMemCarveout = SharedPercent(grid);
+  }
+  const cudaLaunchConfig_t config{.gridDim = dim3(static_cast<unsigned>(grid.blocks)),
+                                  .blockDim = dim3(grid.threads),
+                                  .dynamicSmemBytes = static_cast<size_t>(grid.shared_bytes),
+                                  .stream = stream,
+                                  .attrs = attributes,
+                                  .numAttrs = count};
+  return cudaLaunchKernelEx(&config, kernel, params);
+}
+
+// Lets the next kernel start once every block of this one has called this or ended.
+__device__ __forceinline__ void AllowNextKernel() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+__device__ __forceinline__ void AwaitPreviousKernel() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+// Keeps a value in registers, where the compiler would work it out again at every use.
+template <typename T>
+__device__ __forceinline__ T Materialize(T value) {
+  if constexpr (sizeof(T) == 8) {
+    asm("" : "+l"(value));
+  } else {
+    asm("" : "+r"(value));
+  }
+  return value;
+}
+
+__device__ __forceinline__ int LaneIndex() { return static_cast<int>(threadIdx.x % kWarpSize); }
+
+// The shuffle tells the compiler that the whole warp agrees, so it can use uniform registers.
+__device__ __forceinline__ int WarpIndex() {
+  return __shfl_sync(kAllLanes, static_cast<int>(threadIdx.x / kWarpSize), 0);
+}
+
+}  // namespace deformd

@@ -1,0 +1,157 @@
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/ops/cuda/packed_math.cuh"
+#include "kernels/ops/deform_conv/cuda/patch.cuh"
+
+namespace deformd::conv::gpu {
+
+inline constexpr int kRunOutputs = kQuadOutputs / Patch::kQuadLanes;
+
+// The sums for a run of consecutive output channels, in both of a lane's rows.
+template <typename T>
+struct RunSums {
+  Wide<T> at[Patch::kRows][kRunOutputs];
+};
+
+// Copies between registers and aligned vectors in memory, which are `spacing` vectors apart.
+template <typename T, int kCount>
+__device__ __forceinline__ void LoadVectors(const T* from, T (&to)[kCount], int spacing = 1) {
+#pragma unroll
+  for (int first = 0; first < kCount; first += Vector<T>::kSize) {
+    const uint4 bits = *reinterpret_cast<const uint4*>(from + first * spacing);
+    const auto vector = BitCast<Vector<T>>(bits);
+#pragma unroll
+    for (int i = 0; i < Vector<T>::kSize; ++i) to[first + i] = vector[i];
+  }
+}
+
+template <typename T, typename From, int kCount>
+__device__ __forceinline__ void StoreVectors(T* to, const From (&from)[kCount], int spacing = 1) {
+#pragma unroll
+  for (int first = 0; first < kCount; first += Vector<T>::kSize) {
+    Vector<T> vector;
+#pragma unroll
+    for (int i = 0; i < Vector<T>::kSize; ++i) vector[i] = T(from[first + i]);
+    StoreVector(to + first * spacing, vector);
+  }
+}
+
+// Partial sums interleave the vectors of a quad's runs, so that each access covers whole sectors.
+template <typename T>
+__device__ __forceinline__ int32_t PartialIndex(uint32_t output) {
+  constexpr int kSize = Vector<Wide<T>>::kSize;
+  const uint32_t in_run = output % kRunOutputs;
+  return output / kQuadOutputs * kQuadOutputs + in_run / kSize * kSize * Patch::kQuadLanes +
+         output % kQuadOutputs / kRunOutputs * kSize + in_run % kSize;
+}
+
+// One product's partial sums for one of a lane's rows, from the run that starts at `first`.
+template <typename T>
+__device__ __forceinline__ Wide<T>* PartialsOf(const SliceParams& params, const Patch& patch,
+                                               int32_t product, int row, int32_t first) {
+  const int64_t index = int64_t{product} * params.rows + patch.scratch_row(row);
+  return static_cast<Wide<T>*>(params.partials) + index * params.blocking.padded_outputs +
+         PartialIndex<T>(first);
+}
+
+// Where a run's sums start. `first` is its first output within the block.
+template <typename T>
+__device__ __forceinline__ RunSums<T> BiasOf(const SliceParams& params, int32_t block,
+                                             int32_t first) {
+  const auto* bias =
+      static_cast<const Wide<T>*>(params.bias) + int64_t{block} * params.blocking.padded_outputs;
+  RunSums<T> sums;
+  LoadVectors(bias + first, sums.at[0]);
+#pragma unroll
+  for (int i = 0; i < kRunOutputs; ++i) sums.at[1][i] = sums.at[0][i];
+  return sums;
+}
+
+// Writes a lane's sums to the output, in the widest stores that its layout and alignment allow.
+template <typename T>
+class OutputWriter {
+ public:
+  __device__ __forceinline__ OutputWriter(const SliceParams& params, const Patch& patch,
+                                          int32_t block)
+      : outputs_(patch.valid(0) ? params.blocking.block_outputs : 0),
+        stride_(ChannelStride(params.layer, patch.piece())),
+        has_second_row_(patch.valid(1)) {
+    const Layer& layer = params.layer;
+    const Piece& piece = patch.piece();
+    T* const output = static_cast<T*>(piece.output);
+    const bool whole_runs = params.blocking.block_outputs % kRunOutputs == 0;
+    vectors_ = whole_runs && layer.channels_last && IsVectorAligned(output);
+    // With an even width, a lane's two positions are always neighbours.
+    pairs_ = whole_runs && !layer.channels_last && piece.extent.out_width % 2 == 0 &&
+             reinterpret_cast<uintptr_t>(output) % sizeof(Pair) == 0;
+    const uint32_t first_output = block * params.blocking.block_outputs;
+    T* const first = output + uint64_t{stride_} * first_output;
+    rows_[0] = first + FirstChannel(layer, piece, layer.out_channels, patch.pixel(0));
+    rows_[1] =
+        pairs_ ? nullptr : first + FirstChannel(layer, piece, layer.out_channels, patch.pixel(1));
+  }
+
+  // Writes `kRuns` runs, kQuadOutputs apart, that start at the block's output `first`.
+  template <int kRuns, typename SumsOfRun>
+  __device__ __forceinline__ void Write(uint32_t first, const SumsOfRun& sums_of) const {
+    if (vectors_) {
+      ForEachRun<kRuns>(first, sums_of, [&](uint32_t output, const RunSums<T>& sums) {
+        StoreVectors(rows_[0] + output, sums.at[0]);
+        if (has_second_row_) StoreVectors(rows_[1] + output, sums.at[1]);
+      });
+    } else if (pairs_) {
+      ForEachRun<kRuns>(first, sums_of, [&](uint32_t output, const RunSums<T>& sums) {
+        T* const to = Materialize(rows_[0] + uint64_t{output} * stride_);
+        __builtin_assume(__isGlobal(to));
+#pragma unroll
+        for (uint32_t i = 0; i < kRunOutputs; ++i) {
+          *reinterpret_cast<Pair*>(to + uint64_t{i} * stride_) =
+              MakePair(sums.at[0][i], sums.at[1][i]);
+        }
+      });
+    } else {
+      ForEachRun<kRuns>(first, sums_of, [&](uint32_t output, const RunSums<T>& sums) {
+#pragma unroll
+        for (int i = 0; i < kRunOutputs; ++i) {
+          const uint64_t at = uint64_t{output + i} * stride_;
+          if (output + i < outputs_) rows_[0][at] = T(sums.at[0][i]);
+          if (output + i < outputs_ && has_second_row_) rows_[1][at] = T(sums.at[1][i]);
+        }
+      });
+    }
+  }
+
+ private:
+  using Pair = WordOfSize<2 * sizeof(T)>;
+
+  static __device__ __forceinline__ Pair MakePair(Wide<T> first, Wide<T> second) {
+    const Wide<T> values[2] = {first, second};
+    if constexpr (sizeof(T) == 2) {
+      return BitCast<Pair>(PackFrom<T>(values));
+    } else {
+      return BitCast<Pair>(values);
+    }
+  }
+
+  template <int kRuns, typename SumsOfRun, typename Store>
+  __device__ __forceinline__ void ForEachRun(uint32_t first, const SumsOfRun& sums_of,
+                                             const Store& store) const {
+#pragma unroll
+    for (int run = 0; run < kRuns; ++run) {
+      const uint32_t output = first + run * kQuadOutputs;
+      if (output >= outputs_) return;
+      store(output, sums_of(run));
+    }
+  }
+
+  uint32_t outputs_;
+  uint32_t stride_;
+  bool has_second_row_;
+  bool vectors_;
+  bool pairs_;
+  T* rows_[Patch::kRows];
+};
+
+}  // namespace deformd::conv::gpu

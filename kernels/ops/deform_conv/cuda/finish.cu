@@ -1,0 +1,54 @@
+#include "kernels/ops/deform_conv/cuda/epilogue.cuh"
+
+namespace deformd::conv::gpu {
+namespace {
+
+constexpr int kWarps = 2;
+
+// A warp finishes kQuadOutputs channels of one patch.
+__host__ __device__ int32_t JobsPerBlock(const Blocking& blocking) {
+  return CeilDiv(blocking.block_outputs, kQuadOutputs);
+}
+
+template <typename T>
+__global__ void __launch_bounds__(kWarps* kWarpSize)
+    Finish(const __grid_constant__ SliceParams params) {
+  const Blocking& blocking = params.blocking;
+  const uint32_t jobs = blocking.blocks * JobsPerBlock(blocking);
+  const uint32_t job = blockIdx.x % jobs;
+  const int32_t block = job / JobsPerBlock(blocking);
+  const int32_t first =
+      job % JobsPerBlock(blocking) * kQuadOutputs + Patch::quad_lane() * kRunOutputs;
+  const Patch patch(params, blockIdx.x / jobs * kWarps + WarpIndex());
+  const OutputWriter<T> writer(params, patch, block);
+  if (first >= blocking.block_outputs || !patch.valid(0)) return;
+  RunSums<T> sums = BiasOf<T>(params, block, first);
+  AwaitPreviousKernel();
+#pragma unroll 6
+  for (int32_t split = 0; split < blocking.splits; ++split) {
+#pragma unroll
+    for (int row = 0; row < Patch::kRows; ++row) {
+      const int32_t product = block * blocking.splits + split;
+      Wide<T> part[kRunOutputs];
+      LoadVectors(PartialsOf<T>(params, patch, product, patch.valid(row) ? row : 0, first), part,
+                  Patch::kQuadLanes);
+#pragma unroll
+      for (int i = 0; i < kRunOutputs; ++i) sums.at[row][i] += part[i];
+    }
+  }
+  writer.template Write<1>(first, [&](int) { return sums; });
+}
+
+}  // namespace
+
+cudaError_t LaunchFinish(const SliceParams& params, cudaStream_t stream) {
+  const int64_t jobs = int64_t{params.blocking.blocks} * JobsPerBlock(params.blocking);
+  const Grid grid{.blocks = CeilDiv(params.pieces.units(), kWarps) * jobs,
+                  .threads = kWarps * kWarpSize,
+                  .overlap = true};
+  return VisitDeviceFloating(params.layer.dtype, [&]<typename T>(std::type_identity<T>) {
+    return LaunchKernel(Finish<T>, grid, params, stream);
+  });
+}
+
+}  // namespace deformd::conv::gpu

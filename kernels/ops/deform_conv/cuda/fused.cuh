@@ -1,0 +1,127 @@
+#pragma once
+
+// The fused kernel: each warp samples its patch into registers, which the tensor cores take as
+// their A operand. No column reaches memory, shared or global.
+
+#include <cstdint>
+#include <utility>
+
+#include "kernels/ops/deform_conv/cuda/fragments.cuh"
+#include "kernels/ops/deform_conv/cuda/job.cuh"
+
+namespace deformd::conv::gpu {
+
+// Partial sums start from zero, since finishing them adds the bias.
+template <typename T, int kOutputs>
+__device__ __forceinline__ Accumulators<kOutputs> FirstSums(const SliceParams& params,
+                                                            const Job& job) {
+  Accumulators<kOutputs> sums;
+#pragma unroll
+  for (int run = 0; run < kOutputs / kQuadOutputs; ++run) {
+    if (params.partials != nullptr || run * kQuadOutputs >= job.output_count) break;
+    const int32_t first = job.first_output + run * kQuadOutputs + Patch::quad_lane() * kRunOutputs;
+    sums.SetRun(run, BiasOf<T>(params, job.block, first));
+  }
+  return sums;
+}
+
+template <typename T, int kOutputs>
+__device__ __forceinline__ void WriteSums(const SliceParams& params, const Patch& patch,
+                                          const Job& job, const Accumulators<kOutputs>& sums) {
+  const int32_t first = job.first_output + Patch::quad_lane() * kRunOutputs;
+  if (params.partials == nullptr) {
+    OutputWriter<T>(params, patch, job.block)
+        .template Write<kOutputs / kQuadOutputs>(
+            first, [&](int run) { return sums.template Run<T>(run); });
+    return;
+  }
+#pragma unroll
+  for (int row = 0; row < Patch::kRows; ++row) {
+    float* const partials = PartialsOf<T>(params, patch, job.product, row, first);
+#pragma unroll
+    for (int run = 0; run < kOutputs / kQuadOutputs; ++run) {
+      const int output = run * kQuadOutputs;
+      if (!patch.valid(row) || output >= job.output_count) continue;
+      StoreVectors(partials + output, sums.template Run<T>(run).at[row], Patch::kQuadLanes);
+    }
+  }
+}
+
+template <typename T, bool kOnePoint, typename Multiplier>
+struct SharedStorage {
+  Multiplier::Storage weights;
+  SamplingTable<T, kOnePoint>::Storage tables[Multiplier::kWarps];
+};
+
+// A Multiplier brings in the weights and drives the tensor cores. For outputs past the job's last
+// it may use stale weights, since nothing stores them.
+template <typename T, bool kOnePoint, typename Multiplier, int kResident, int kRowsAhead>
+__global__ void __launch_bounds__(Multiplier::kWarps* kWarpSize, kResident)
+    Fused(const __grid_constant__ FusedParams fused) {
+  // Tensor cores truncate as they add. For float32, that bias must not build up for long.
+  constexpr int kStepsPerRounding = 16;
+  constexpr int kOutputs = Multiplier::kOutputs;
+
+  // Swizzling counts from address zero and repeats every 1024 bytes.
+  extern __shared__ __align__(1024) std::byte shared_bytes[];
+  auto& shared = *reinterpret_cast<SharedStorage<T, kOnePoint, Multiplier>*>(shared_bytes);
+
+  const SliceParams& params = fused.slice;
+  const Job job(fused, kOutputs, Multiplier::kWarps);
+  Multiplier multiplier(params, job, shared.weights);
+  const Patch patch(params, job.first_patch + WarpIndex());
+  Sampler<T, kOnePoint, kRowsAhead> sampler(params, patch, shared.tables[WarpIndex()], job.block,
+                                            job.first_step);
+  auto sums = FirstSums<T, kOutputs>(params, job);
+  AllowNextKernel();
+  __syncthreads();
+
+  Accumulators<kOutputs> total;
+  for (int32_t step = job.first_step; step < job.end_step; ++step) {
+    multiplier.Multiply(step, Operands<T>(sampler.Next(step + 1 == job.end_step)), sums);
+    if (Operands<T>::kSplit && (step - job.first_step + 1) % kStepsPerRounding == 0) {
+      sums.MoveInto(total);
+    }
+  }
+  if (Operands<T>::kSplit) total.MoveInto(sums);
+  WriteSums<T>(params, patch, job, sums);
+}
+
+template <typename T, bool kOnePoint, template <typename, int, int> class Multiplier, Tile kTile>
+cudaError_t LaunchTile(const SliceParams& params, cudaStream_t stream) {
+  using Engine = Multiplier<T, kTile.outputs, kTile.warps>;
+  const FusedParams fused(params, kTile);
+  return LaunchKernel(Fused<T, kOnePoint, Engine, kTile.resident, kTile.rows_ahead>,
+                      {.blocks = fused.jobs,
+                       .threads = kTile.warps * kWarpSize,
+                       .shared_bytes = sizeof(SharedStorage<T, kOnePoint, Engine>),
+                       .resident = kTile.resident,
+                       .overlap = params.follows_stage},
+                      fused, stream);
+}
+
+template <typename T, template <typename, int, int> class Multiplier, auto kTiles, int kIndex = 0>
+cudaError_t LaunchListed(const SliceParams& params, int tile, cudaStream_t stream) {
+  if constexpr (kIndex + 1 < std::ssize(kTiles)) {
+    if (tile > kIndex) return LaunchListed<T, Multiplier, kTiles, kIndex + 1>(params, tile, stream);
+  }
+  if (params.blocking.one_point())
+    return LaunchTile<T, true, Multiplier, kTiles[kIndex]>(params, stream);
+  return LaunchTile<T, false, Multiplier, kTiles[kIndex]>(params, stream);
+}
+
+template <template <typename, int, int> class Multiplier, auto kHalfTiles, auto kFloatTiles>
+cudaError_t LaunchFused(const SliceParams& params, int tile, cudaStream_t stream) {
+  switch (params.layer.dtype) {
+    case DType::kFloat16:
+      return LaunchListed<__half, Multiplier, kHalfTiles>(params, tile, stream);
+    case DType::kBFloat16:
+      return LaunchListed<__nv_bfloat16, Multiplier, kHalfTiles>(params, tile, stream);
+    case DType::kFloat32:
+      return LaunchListed<float, Multiplier, kFloatTiles>(params, tile, stream);
+    default:
+      return cudaErrorNotSupported;
+  }
+}
+
+}  // namespace deformd::conv::gpu

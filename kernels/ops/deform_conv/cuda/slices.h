@@ -1,0 +1,40 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "kernels/ops/deform_conv/shape.h"
+
+namespace deformd::conv::gpu {
+
+// Some whole images of one request, or some positions of one image.
+struct PiecePlan {
+  int32_t item;
+  int64_t first_image;
+  int32_t images;
+  int32_t first_position;
+  int32_t positions;
+  int32_t first_row;
+  int64_t staged_offset;
+
+  // The later parts of an image find it in scratch memory, where its first part left it.
+  bool needs_staging() const { return first_position == 0; }
+};
+
+struct SlicePlan {
+  std::vector<PiecePlan> pieces;
+  int32_t rows = 0;
+  int64_t staged_bytes = 0;
+};
+
+struct SliceLimits {
+  int64_t pixel_bytes;   // Of the staged input.
+  int64_t staged_bytes;  // One image may take more.
+  int32_t rows;          // Even, so that no piece starts between a lane's two positions.
+};
+
+// Packs a batch, in order, into as few slices as the limits allow.
+std::vector<SlicePlan> CutIntoSlices(std::span<const Extent> batch, const SliceLimits& limits);
+
+}  // namespace deformd::conv::gpu
