@@ -71,6 +71,7 @@ configure() {
     # One search path serves a program in a bundle and in the build folder.
     -DCMAKE_BUILD_WITH_INSTALL_RPATH=ON
     "-DCMAKE_INSTALL_RPATH=\$ORIGIN/../lib;$TOOLCHAIN/lib;/usr/local/cuda/lib64"
+    "-DCMAKE_EXE_LINKER_FLAGS=-Wl,-rpath-link,$TOOLCHAIN/lib"
   )
   if [[ $archs == none ]]; then
     options+=(-DDEFORMD_CUDA=OFF)

@@ -1,7 +1,7 @@
 target_sources(deformd_deform_conv PRIVATE
   blocking.cc columns_path.cc conv_kernel.cc fused_path.cc slices.cc
   columns.cu finish.cu fused_mma.cu pack.cu stage.cu)
-target_link_libraries(deformd_deform_conv PRIVATE CUDA::cudart_static)
+target_link_libraries(deformd_deform_conv PRIVATE CUDA::cudart)
 target_compile_definitions(deformd_deform_conv PRIVATE DEFORMD_CUDA)
 
 # wgmma exists on sm_90a alone, so it is built for that whatever the other kernels are built for.
