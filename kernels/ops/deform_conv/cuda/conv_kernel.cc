@@ -119,6 +119,7 @@ class ConvLaunch final : public Launch {
                        .extent = extent,
                        .out_pixels = Divisor(extent.out_pixels()),
                        .out_width = Divisor(extent.out_width),
+                       .channel_stride = layer.channels_last ? 1U : extent.out_pixels(),
                        .first_position = plan.first_position,
                        .positions = plan.positions,
                        .first_row = plan.first_row},

@@ -76,7 +76,7 @@ class OutputWriter {
   __device__ __forceinline__ OutputWriter(const SliceParams& params, const Patch& patch,
                                           int32_t block)
       : outputs_(patch.valid(0) ? params.blocking.block_outputs : 0),
-        stride_(ChannelStride(params.layer, patch.piece())),
+        stride_(patch.piece().channel_stride),
         has_second_row_(patch.valid(1)) {
     const Layer& layer = params.layer;
     const Piece& piece = patch.piece();

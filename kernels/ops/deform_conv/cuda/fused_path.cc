@@ -54,7 +54,7 @@ Estimate FastestTile(std::span<const Tile> tiles, const Blocking& blocking, int6
 // so that requests of similar sizes share launches.
 Blocking SplitToFill(const Engine& engine, const ConvShape& conv, int processors) {
   constexpr double kFinishNanoseconds = 3500;
-  constexpr double kPartialsPerNanosecond = 750;
+  constexpr double kPartialsPerNanosecond = 1500;
   const int64_t positions = conv.extent.images * conv.extent.out_pixels();
   Blocking blocking = MakeBlocking(conv.layer, kFusedOutputTile);
   Blocking best = blocking;

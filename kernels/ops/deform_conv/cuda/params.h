@@ -67,6 +67,7 @@ struct Piece {
   Extent extent;
   Divisor out_pixels;
   Divisor out_width;
+  uint32_t channel_stride;  // In the offset, the mask and the output.
   int32_t first_position;
   int32_t positions;
   int32_t first_row;  // Its first position's row in `columns` and `partials`.

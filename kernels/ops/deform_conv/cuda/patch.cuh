@@ -38,12 +38,7 @@ __device__ __forceinline__ Pixel PixelAt(int32_t position, const Piece& piece) {
           static_cast<int32_t>(left + in_tile - row * width)};
 }
 
-// How far apart the channels of a pixel are in the output-sized maps: offset, mask and output.
-__device__ __forceinline__ uint32_t ChannelStride(const Layer& layer, const Piece& piece) {
-  return layer.channels_last ? 1 : piece.out_pixels.value();
-}
-
-// The index of a pixel's first channel in such a map.
+// The index of a pixel's first channel in an output-sized map: offset, mask or output.
 __device__ __forceinline__ uint64_t FirstChannel(const Layer& layer, const Piece& piece,
                                                  uint32_t channels, const Pixel& pixel) {
   const uint32_t in_image = pixel.y * piece.out_width.value() + pixel.x;

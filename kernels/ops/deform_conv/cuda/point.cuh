@@ -84,7 +84,7 @@ class PointReader {
     const auto x = SampleZeroPadded(x_ + tap % kernel_width * layer.columns.dilation,
                                     Decode(raw.dx, params_.offset_bytes), width);
     const bool live = y.live & x.live;
-    const Wide<T> mask = live ? Decode(raw.mask, params_.mask_bytes) : 0;
+    const Wide<T> mask = Decode(live ? raw.mask : 0, params_.mask_bytes);
     const Wide<T> upper = y.low_weight * mask;
     const Wide<T> lower = y.high_weight * mask;
     const uint32_t left = first_pixel_ + x.low;
@@ -116,8 +116,7 @@ class PointReader {
   template <typename Element>
   __device__ __forceinline__ const Element* At(const std::byte* first, uint32_t channel) const {
     const uint32_t bytes = channel * sizeof(Element);
-    return reinterpret_cast<const Element*>(first +
-                                            uint64_t{bytes} * ChannelStride(params_.layer, piece_));
+    return reinterpret_cast<const Element*>(first + uint64_t{bytes} * piece_.channel_stride);
   }
 
   static __device__ __forceinline__ Wide<T> Decode(Bits bits, int bytes) {

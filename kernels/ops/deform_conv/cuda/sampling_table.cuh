@@ -54,7 +54,8 @@ class SamplingTable {
     __syncwarp();
 #pragma unroll
     for (int turn = 0; turn < kTurns; ++turn) {
-      if (2 * turn >= lines) break;
+      // One test only, so that the other turns can overlap.
+      if (turn == 1 && lines <= 2) break;
       const int32_t line = line_of(turn);
       storage_[line]
               [Column(LaneIndex() % kPatchPositions, kOnePoint ? 0 : line % blocking.step_points)] =

@@ -45,8 +45,7 @@ __device__ __forceinline__ void CopyRun(const Params& params, const StageImages&
 #pragma unroll
   for (int channel = 0; channel < Vector<Bits>::kSize; ++channel) {
     if (channel >= source.count) break;
-    // Streaming leaves L2 to the staged copy, which is about to be read many times.
-    const Word word = __ldcs(reinterpret_cast<const Word*>(from + channel * stride));
+    const Word word = __ldg(reinterpret_cast<const Word*>(from + channel * stride));
     runs[channel] = BitCast<Run>(word);
   }
   auto* to = static_cast<Vector<Bits>*>(images.staged) +
