@@ -9,7 +9,7 @@
 
 #include "client/files/tensor_file.h"
 #include "kernels/core/error.h"
-#include "tests/reference/tolerance.h"
+#include "kernels/core/tolerance.h"
 
 namespace deformd {
 namespace {
@@ -50,7 +50,7 @@ absl::Status CheckOutput(const ConformanceCase& test, const std::string& name,
     return Wrong("it is ", got.spec(), ", expected ", want.spec());
   }
   if (test.tolerance == 0 || !IsFloating(want.dtype())) return CheckEqual(got, want);
-  return reference::CompareValues(got.ToDoubles(), want.ToDoubles(), test.tolerance).status();
+  return CompareValues(got.ToDoubles(), want.ToDoubles(), test.tolerance).status();
 }
 
 }  // namespace

@@ -9,11 +9,11 @@
 #include "client/client.h"
 #include "client/workloads/workload.h"
 #include "kernels/core/error.h"
+#include "kernels/core/tolerance.h"
 #include "kernels/core/version.h"
 #include "tests/demo/round.h"
 #include "tests/e2e/server_process.h"
 #include "tests/reference/reference.h"
-#include "tests/reference/tolerance.h"
 
 namespace deformd::demo {
 namespace {
@@ -43,7 +43,7 @@ absl::Status Check(const HostRequest& layer, const Reply& reply) {
   double tolerance = 0;
   for (const auto& [name, tensor] : reply.outputs) {
     absl::PrintF("          %s %v\n", name, tensor.spec());
-    tolerance = std::max(tolerance, reference::ToleranceOf(tensor.dtype()));
+    tolerance = std::max(tolerance, ToleranceOf(tensor.dtype()));
   }
   absl::PrintF("Correct   relative error %.1e against a float64 reference; the tolerance is %.1e\n",
                *error, tolerance);

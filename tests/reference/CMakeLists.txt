@@ -1,3 +1,3 @@
 deformd_library(reference
-  SOURCES deform_conv_reference.cc reference.cc tolerance.cc
+  SOURCES deform_conv_reference.cc reference.cc
   PUBLIC deformd::core)

@@ -5,8 +5,8 @@
 
 #include "kernels/core/error.h"
 #include "kernels/core/host_types.h"
+#include "kernels/core/tolerance.h"
 #include "tests/reference/definitions.h"
-#include "tests/reference/tolerance.h"
 
 namespace deformd::reference {
 namespace {
@@ -81,16 +81,11 @@ absl::StatusOr<Outputs> Evaluate(const HostRequest& request) {
 absl::StatusOr<double> Check(const HostRequest& request, const ByName<HostTensor>& got,
                              std::optional<int64_t> samples) {
   ABSL_ASSIGN_OR_RETURN(const Outputs want, Evaluate(request));
-  const bool tf32 =
-      AttributeOr<std::string>(request, "precision", AttributeType::kChoice, "full") == "tf32";
   double worst = 0;
   for (const auto& [name, output] : want) {
     if (!request.outputs.empty() && std::ranges::count(request.outputs, name) == 0) continue;
     if (!got.contains(name)) return absl::DataLossError(absl::StrCat("no output '", name, "'"));
-    // TF32 keeps as many fraction bits as float16.
-    const DType dtype = output.spec.dtype;
-    const double tolerance =
-        ToleranceOf(tf32 && dtype == DType::kFloat32 ? DType::kFloat16 : dtype);
+    const double tolerance = ToleranceOf(output.spec.dtype, request);
     const absl::StatusOr<double> error = CheckOutput(got.at(name), output, samples, tolerance);
     if (!error.ok()) return WithContext(absl::StrCat("output '", name, "'"), error.status());
     worst = std::max(worst, *error);

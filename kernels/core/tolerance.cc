@@ -1,11 +1,11 @@
-#include "tests/reference/tolerance.h"
+#include "kernels/core/tolerance.h"
 
 #include <algorithm>
 #include <cmath>
 
 #include <absl/strings/str_cat.h>
 
-namespace deformd::reference {
+namespace deformd {
 
 double ToleranceOf(DType dtype) {
   switch (dtype) {
@@ -20,6 +20,14 @@ double ToleranceOf(DType dtype) {
     default:
       return 0;
   }
+}
+
+double ToleranceOf(DType dtype, const HostRequest& request) {
+  const auto precision = request.attributes.find("precision");
+  const bool tf32 =
+      precision != request.attributes.end() && AttributeText(precision->second) == "tf32";
+  // TF32 keeps as many fraction bits as float16.
+  return ToleranceOf(tf32 && dtype == DType::kFloat32 ? DType::kFloat16 : dtype);
 }
 
 absl::StatusOr<double> CompareValues(std::span<const double> got, std::span<const double> want,
@@ -51,4 +59,4 @@ absl::StatusOr<double> CompareValues(std::span<const double> got, std::span<cons
   return mismatch(worst, "relative error ", relative, " with tolerance ", tolerance, "; ");
 }
 
-}  // namespace deformd::reference
+}  // namespace deformd
