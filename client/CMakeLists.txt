@@ -7,4 +7,5 @@ deformd_library(client
 
 add_subdirectory(ctl)
 add_subdirectory(files)
+add_subdirectory(load)
 add_subdirectory(workloads)

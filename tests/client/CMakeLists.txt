@@ -5,3 +5,5 @@ deformd_test(files_test
 deformd_test(client_test
   SOURCES client_test.cc
   LINK deformd::client deformd::proto)
+
+add_subdirectory(load)
