@@ -14,6 +14,10 @@ using Generator = absl::StatusOr<HostRequest>(const nlohmann::json& row,
                                               const WorkloadOptions& options,
                                               RandomTensors& random);
 
+Generator BorderAlignRequest;
 Generator DeformConvRequest;
+Generator PadRequest;
+Generator PsroiPoolRequest;
+Generator RoiPoolRequest;
 
 }  // namespace deformd

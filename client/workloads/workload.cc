@@ -18,7 +18,11 @@ constexpr std::string_view kPresets =
     ;
 
 constexpr std::pair<std::string_view, Generator*> kGenerators[] = {
+    {"border_align", BorderAlignRequest},
     {"deform_conv2d", DeformConvRequest},
+    {"deform_psroi_pool", PsroiPoolRequest},
+    {"deform_roi_pool", RoiPoolRequest},
+    {"pad", PadRequest},
 };
 
 std::vector<Workload> RowsOf(const json& document) {

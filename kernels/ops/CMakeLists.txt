@@ -1,10 +1,12 @@
 # What the operator families are built from.
 deformd_library(op_support
-  SOURCES checks.cc
+  SOURCES checks.cc steps.cc
   PUBLIC deformd::runtime)
 
+add_subdirectory(sampling)
+
 # Each folder declares one family as the library deformd::FOLDER.
-set(families deform_conv)
+set(families border_align deform_conv pad roi_pool)
 
 deformd_library(ops
   SOURCES plan.cc registry.cc

@@ -3,13 +3,18 @@
 #include <absl/strings/str_join.h>
 
 #include "kernels/core/error.h"
+#include "kernels/ops/border_align/border_align.h"
 #include "kernels/ops/deform_conv/deform_conv.h"
+#include "kernels/ops/pad/pad.h"
+#include "kernels/ops/roi_pool/roi_pool.h"
 
 namespace deformd {
 
 std::span<const Operator> Operators() {
   static const auto* const kOperators = new std::vector<Operator>{
-      conv::ForwardOperator(),
+      conv::ForwardOperator(),    pool::PsroiForwardOperator(), pool::PsroiBackwardOperator(),
+      pool::RoiForwardOperator(), pool::RoiBackwardOperator(),  border::ForwardOperator(),
+      border::BackwardOperator(), pad::ForwardOperator(),       pad::BackwardOperator(),
   };
   return *kOperators;
 }

@@ -10,6 +10,7 @@
 #include "client/files/tensor_file.h"
 #include "kernels/core/error.h"
 #include "kernels/core/tolerance.h"
+#include "tests/reference/reference.h"
 
 namespace deformd {
 namespace {
@@ -41,14 +42,25 @@ absl::Status CheckEqual(const HostTensor& got, const HostTensor& want) {
                want.ToDoubles()[index]);
 }
 
-// An output with a rule of its own, such as an argmax whose near ties may fall either way, is
-// told apart here by its name; `test` holds the inputs and the other expected outputs.
+// Near ties may fall either way, so the reference judges an argmax that differs from the case's.
+absl::Status CheckArgmax(const HostRequest& request, const HostTensor& got,
+                         const HostTensor& want) {
+  ABSL_ASSIGN_OR_RETURN(const reference::Outputs outputs, reference::Evaluate(request));
+  const std::vector<double> points = got.ToDoubles();
+  std::vector<double> expected = want.ToDoubles();
+  for (size_t index = 0; index < points.size(); ++index) {
+    if (outputs.at("argmax").accepts(index, points[index])) expected[index] = points[index];
+  }
+  return CheckEqual(got, HostTensor::FromDoubles(want.spec(), expected));
+}
+
 absl::Status CheckOutput(const ConformanceCase& test, const std::string& name,
                          const HostTensor& got) {
   const HostTensor& want = test.expected.at(name);
   if (got.shape() != want.shape() || IsFloating(got.dtype()) != IsFloating(want.dtype())) {
     return Wrong("it is ", got.spec(), ", expected ", want.spec());
   }
+  if (name == "argmax") return CheckArgmax(test.request, got, want);
   if (test.tolerance == 0 || !IsFloating(want.dtype())) return CheckEqual(got, want);
   return CompareValues(got.ToDoubles(), want.ToDoubles(), test.tolerance).status();
 }

@@ -8,7 +8,13 @@ namespace deformd::reference {
 
 using Definition = Outputs(const HostRequest& request);
 
+Definition BorderAlign;
+Definition BorderAlignBackward;
 Definition DeformConv;
+Definition Pad;
+Definition PadBackward;
+Definition RoiPool;  // Both poolings.
+Definition RoiPoolBackward;
 
 // One element of a tensor of any type.
 double ElementAt(const HostTensor& tensor, int64_t flat_index);

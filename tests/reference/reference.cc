@@ -12,7 +12,15 @@ namespace deformd::reference {
 namespace {
 
 constexpr std::pair<std::string_view, Definition*> kDefinitions[] = {
+    {"border_align", BorderAlign},
+    {"border_align_backward", BorderAlignBackward},
     {"deform_conv2d", DeformConv},
+    {"deform_psroi_pool", RoiPool},
+    {"deform_psroi_pool_backward", RoiPoolBackward},
+    {"deform_roi_pool", RoiPool},
+    {"deform_roi_pool_backward", RoiPoolBackward},
+    {"pad", Pad},
+    {"pad_backward", PadBackward},
 };
 
 std::vector<int64_t> ChooseElements(const TensorSpec& spec, std::optional<int64_t> samples) {
@@ -40,10 +48,10 @@ absl::StatusOr<double> CheckOutput(const HostTensor& got, const Output& want,
   std::vector<double> got_values;
   std::vector<double> want_values;
   for (int64_t element : ChooseElements(want.spec, samples)) {
-    got_values.push_back(ElementAt(got, element));
-    want_values.push_back(want.at(element));
+    const double value = got_values.emplace_back(ElementAt(got, element));
+    want_values.push_back(want.accepts && want.accepts(element, value) ? value : want.at(element));
   }
-  return CompareValues(got_values, want_values, tolerance);
+  return CompareValues(got_values, want_values, want.exact ? 0 : tolerance);
 }
 
 }  // namespace

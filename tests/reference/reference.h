@@ -17,6 +17,9 @@ namespace deformd::reference {
 struct Output {
   TensorSpec spec;
   std::function<double(int64_t flat_index)> at;
+  bool exact = false;  // Whatever its type.
+  // For an output with more than one right value: whether `got` is one.
+  std::function<bool(int64_t flat_index, double got)> accepts = nullptr;
 };
 
 using Outputs = ByName<Output>;

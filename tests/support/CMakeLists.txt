@@ -11,3 +11,8 @@ deformd_library(device_batch
 deformd_library(op_testing
   SOURCES op_testing.cc
   PUBLIC deformd::device_batch deformd::reference deformd::workloads GTest::gmock)
+
+deformd_library(gradient_testing
+  SOURCES gradient_testing.cc
+  PUBLIC deformd::op_testing)
+target_compile_options(deformd_gradient_testing PRIVATE -O0)

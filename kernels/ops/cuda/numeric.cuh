@@ -7,6 +7,7 @@
 #include <cuda_fp16.h>
 
 #include "kernels/core/dtype.h"
+#include "kernels/ops/wide.h"
 
 namespace deformd {
 
@@ -23,15 +24,6 @@ decltype(auto) VisitDeviceFloating(DType dtype, const Visitor& visit) {
     default:
       return visit(std::type_identity<double>());
   }
-}
-
-// The type in which sums of T accumulate.
-template <typename T>
-using Wide = std::conditional_t<std::is_same_v<T, double>, double, float>;
-
-template <typename T>
-__device__ __forceinline__ Wide<T> Widen(T value) {
-  return static_cast<Wide<T>>(value);
 }
 
 // One element of a geometry input, which beside half-precision data may be float32.

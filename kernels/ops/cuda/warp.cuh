@@ -1,0 +1,34 @@
+#pragma once
+
+#include <cstdint>
+
+namespace deformd {
+
+inline constexpr int kWarpLanes = 32;
+inline constexpr unsigned kWholeWarp = 0xffffffff;
+
+__device__ __forceinline__ int ThreadIndex() { return static_cast<int>(threadIdx.x); }
+__device__ __forceinline__ int BlockThreads() { return static_cast<int>(blockDim.x); }
+__device__ __forceinline__ int32_t BlockIndex() { return static_cast<int32_t>(blockIdx.x); }
+
+// Combines the values of each aligned group of `lanes` lanes, a power of two, in a fixed order.
+// The whole warp calls it, and each lane gets its group's result.
+template <typename T, typename Combine>
+__device__ __forceinline__ T ReduceLanes(T value, int lanes, const Combine& combine) {
+  for (int apart = lanes / 2; apart > 0; apart /= 2) {
+    value = combine(value, __shfl_xor_sync(kWholeWarp, value, apart));
+  }
+  return value;
+}
+
+template <typename T>
+__device__ __forceinline__ T SumLanes(T value, int lanes = kWarpLanes) {
+  return ReduceLanes(value, lanes, [](T left, T right) { return left + right; });
+}
+
+template <typename T>
+__device__ __forceinline__ T MaxOfLanes(T value) {
+  return ReduceLanes(value, kWarpLanes, [](T left, T right) { return max(left, right); });
+}
+
+}  // namespace deformd

@@ -1,0 +1,4 @@
+deformd_library(pad
+  SOURCES cpu.cc pad.cc validate.cc
+  CUDA_SOURCES cuda.cc fold_kernel.cu pad_kernel.cu
+  PUBLIC deformd::op_support)

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "kernels/ops/operator.h"
+
+namespace deformd::pad {
+
+Operator ForwardOperator();
+Operator BackwardOperator();
+
+}  // namespace deformd::pad

@@ -1,0 +1,52 @@
+#include "kernels/ops/roi_pool/direct.h"
+#include "kernels/ops/roi_pool/paths.h"
+#include "kernels/ops/roi_pool/validate.h"
+#include "kernels/ops/sampling/scatter_cpu.h"
+
+namespace deformd::pool {
+namespace {
+
+void Pool(const Item& item, int threads) {
+  const View view = ViewOf(item);
+  VisitFloating(item.problem->inputs[kInput]->dtype, [&]<typename T>(std::type_identity<T>) {
+    sampling::ForEachInRuns(threads, DirectTasks(view), [&](int64_t task) {
+      Patch<Wide<T>, false> patch;
+      PoolDirectly<T>(view, task, patch);
+    });
+  });
+}
+
+void FindShiftGradients(const Item& item, int threads) {
+  const View view = ViewOf(item);
+  if (view.grad_shifts.data == nullptr) return;
+  VisitFloating(item.problem->inputs[kInput]->dtype, [&]<typename T>(std::type_identity<T>) {
+    sampling::ForEachInRuns(threads, view.regions() * view.parts(), [&](int64_t index) {
+      const RegionTask task(view, index, view.parts());
+      const Roi roi = ReadRoi<T>(view, task.roi);
+      Patch<Wide<T>, true> patch;
+      StoreShiftGradient<T>(view, roi, task.of_class, task.within,
+                            DirectShiftGradient<T>(view, task, roi, 0, 1, patch));
+    });
+  });
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Kernel>> MakeCpuDirectForward(const Problem& /*problem*/,
+                                                             const Target& target) {
+  return MakeStepKernel("", [threads = target.device.processors](Batch batch, Steps& steps) {
+    steps.AddForEach(batch, [=](const Item& item) { Pool(item, threads); });
+  });
+}
+
+absl::StatusOr<std::unique_ptr<Kernel>> MakeCpuDirectBackward(const Problem& /*problem*/,
+                                                              const Target& target) {
+  return MakeStepKernel("", [=](Batch batch, Steps& steps) {
+    sampling::AddCpuScatterSteps(batch, target, ViewOf, steps);
+    steps.AddForEach(batch, [threads = target.device.processors](const Item& item) {
+      FindShiftGradients(item, threads);
+    });
+  });
+}
+
+}  // namespace deformd::pool

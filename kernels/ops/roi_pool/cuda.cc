@@ -1,0 +1,128 @@
+#include "kernels/ops/buffer_layout.h"
+#include "kernels/ops/roi_pool/launch.h"
+#include "kernels/ops/roi_pool/paths.h"
+#include "kernels/ops/roi_pool/validate.h"
+#include "kernels/ops/sampling/blocked.h"
+#include "kernels/ops/sampling/scatter_cuda.h"
+
+namespace deformd::pool {
+namespace {
+
+static_assert(kListCapacity<Blocked> >= sampling::kMaxPieces);
+
+constexpr std::string_view kAction = "launching RoI pooling";
+
+template <typename Entry>
+using Launcher = cudaError_t (*)(std::span<const Entry>, DType, cudaStream_t);
+
+DType DTypeOf(const Problem& problem) { return problem.inputs[kInput]->dtype; }
+
+void AddDirectSteps(Batch batch, Launcher<View> launch, Steps& steps) {
+  steps.AddForRuns(batch, kListCapacity<View>, [=](std::span<const Item> items, Stream& stream) {
+    return CudaStatus(launch(sampling::ViewsOf(items, ViewOf), DTypeOf(*items.front().problem),
+                             CudaStream::Activate(stream)),
+                      kAction);
+  });
+}
+
+void AddBlockedSteps(Batch batch, const Target& target, int output, Launcher<Blocked> launch,
+                     Steps& steps) {
+  const auto run = [=, dtype = DTypeOf(*batch.front())](std::span<const sampling::Piece> pieces,
+                                                        Stream& stream) -> absl::Status {
+    ABSL_RETURN_IF_ERROR(sampling::CopyToBlocksOnGpu(pieces, kInput, stream));
+    return CudaStatus(
+        launch(sampling::ViewsOf(pieces, ViewOf), dtype, CudaStream::Activate(stream)), kAction);
+  };
+  sampling::AddBlockedSteps(batch, target, std::bind_front(MapShapeFor, output), run, steps);
+}
+
+struct PlannedGather {
+  size_t item;
+  Region<int32_t> images;
+  Region<PixelBox> region_boxes;
+  Region<PixelBox> bin_boxes;
+};
+
+void AddGatherSteps(Batch batch, const Target& target, Steps& steps) {
+  const DType dtype = DTypeOf(*batch.front());
+  for (size_t item = 0; item < batch.size();) {
+    std::vector<PlannedGather> planned;
+    BufferLayout scratch;
+    for (; item < batch.size() && planned.size() < kListCapacity<Gather> &&
+           scratch.bytes() <= target.slice_bytes / 2;
+         ++item) {
+      if (!batch[item]->outputs[kGradInput]) continue;
+      const View view = ViewOf({batch[item]});
+      planned.push_back({item, scratch.Add<int32_t>(view.regions()),
+                         scratch.Add<PixelBox>(view.regions()),
+                         scratch.Add<PixelBox>(view.regions() * view.bins())});
+    }
+    steps.Add(scratch.bytes(), [=](const LaunchMemory& memory, Stream& stream) {
+      absl::InlinedVector<Gather, kListCapacity<Gather>> gathers;
+      for (const auto& [index, images, region_boxes, bin_boxes] : planned) {
+        gathers.push_back({ViewOf(memory.items[index]), images.In(memory.scratch),
+                           region_boxes.In(memory.scratch), bin_boxes.In(memory.scratch)});
+      }
+      return CudaStatus(
+          LaunchGather({gathers.data(), gathers.size()}, dtype, CudaStream::Activate(stream)),
+          kAction);
+    });
+  }
+}
+
+}  // namespace
+
+// Gathering the input's gradient pays off with no copy of the input. It counts tiles and bins in
+// 32 bits, and keeps a box for each bin.
+Fit GatherFit(const Problem& problem, const Target& target) {
+  const View view = ViewOf({&problem});
+  const int64_t bins = view.regions() * view.bins();
+  if (DTypeOf(problem) == DType::kFloat64 || problem.inputs[kInput]->elements() > 1 << 30 ||
+      bins > std::min<int64_t>(target.slice_bytes / sizeof(PixelBox), 1 << 26)) {
+    return Fit::kUnable;
+  }
+  return view.channels >= sampling::kBlockChannels / 4 ? Fit::kGood : Fit::kAble;
+}
+
+absl::StatusOr<std::unique_ptr<Kernel>> MakeCudaBlockedForward(const Problem& problem,
+                                                               const Target& target) {
+  return MakeStepKernel(absl::StrCat(DTypeOf(problem)), [=](Batch batch, Steps& steps) {
+    AddBlockedSteps(batch, target, 0, LaunchBlocked, steps);
+  });
+}
+
+absl::StatusOr<std::unique_ptr<Kernel>> MakeCudaDirectForward(const Problem& problem,
+                                                              const Target& /*target*/) {
+  return MakeStepKernel(absl::StrCat(DTypeOf(problem)), [](Batch batch, Steps& steps) {
+    AddDirectSteps(batch, LaunchDirect, steps);
+  });
+}
+
+absl::StatusOr<std::unique_ptr<Kernel>> MakeCudaBlockedBackward(const Problem& problem,
+                                                                const Target& target) {
+  const View view = ViewOf({&problem});
+  const DType dtype = DTypeOf(problem);
+  const bool copies =
+      sampling::BlockedFit(dtype, view.map_shape(), view.outputs(), target) == Fit::kGood;
+  return MakeStepKernel(absl::StrCat(dtype, copies ? ",copy" : ""), [=](Batch batch, Steps& steps) {
+    AddGatherSteps(batch, target, steps);
+    if (copies) {
+      AddBlockedSteps(batch, target, kGradShifts, LaunchBlockedShifts, steps);
+    } else {
+      AddDirectSteps(batch, LaunchDirectShifts, steps);
+    }
+  });
+}
+
+absl::StatusOr<std::unique_ptr<Kernel>> MakeCudaDirectBackward(const Problem& problem,
+                                                               const Target& target) {
+  const DType dtype = DTypeOf(problem);
+  const bool resident = sampling::IsResident(ViewOf({&problem}).scatter_shape(), dtype, target);
+  return MakeStepKernel(absl::StrCat(dtype, resident ? ",resident" : ""),
+                        [=](Batch batch, Steps& steps) {
+                          sampling::AddCudaScatterSteps(batch, target, ViewOf, steps);
+                          AddDirectSteps(batch, LaunchDirectShifts, steps);
+                        });
+}
+
+}  // namespace deformd::pool

@@ -1,0 +1,76 @@
+#include "kernels/ops/cuda/list_launch.h"
+#include "kernels/ops/cuda/numeric.cuh"
+#include "kernels/ops/cuda/warp.cuh"
+#include "kernels/ops/roi_pool/direct.h"
+#include "kernels/ops/roi_pool/launch.h"
+
+namespace deformd::pool {
+namespace {
+
+constexpr int kThreads = 64;
+
+// A thread's taps, in shared memory: its local memory would pass every store on to the L2 cache.
+template <typename T, bool kSlopes>
+__device__ __forceinline__ auto& ThreadPatch() {
+  struct Padded {
+    Patch<Wide<T>, kSlopes, 8> patch;
+    Wide<T> spreads_the_banks;
+  };
+  __shared__ Padded patches[kThreads];
+  return patches[ThreadIndex()].patch;
+}
+
+template <typename T>
+__global__ void __launch_bounds__(kThreads, sizeof(T) == 8 ? 8 : 12)
+    Pool(const __grid_constant__ FullList<View> views) {
+  const auto [view, block] = views.Find(BlockIndex());
+  const int64_t task = int64_t{block} * kThreads + ThreadIndex();
+  if (task < DirectTasks(view)) PoolDirectly<T>(view, task, ThreadPatch<T, false>());
+}
+
+// How many lanes share the channels of one part.
+DEFORMD_PORTABLE int LanesPerPart(const View& view) {
+  int lanes = 1;
+  while (lanes < kWarpLanes && lanes * kDirectChannels < view.channels) lanes *= 2;
+  return lanes;
+}
+
+template <typename T>
+__global__ void __launch_bounds__(kThreads, sizeof(T) == 8 ? 8 : 10)
+    FindShiftGradients(const __grid_constant__ FullList<View> views) {
+  const auto [view, block] = views.Find(BlockIndex());
+  const int lanes = LanesPerPart(view);
+  const int lane = ThreadIndex() % lanes;
+  const int64_t index = int64_t{block} * (kThreads / lanes) + ThreadIndex() / lanes;
+  const bool has_part = index < view.regions() * view.parts();
+  const RegionTask task(view, index, view.parts());
+  const Roi roi = has_part ? ReadRoi<T>(view, task.roi) : Roi{};
+  ShiftGradient gradient =
+      DirectShiftGradient<T>(view, task, roi, lane, lanes, ThreadPatch<T, true>());
+  gradient = {SumLanes(gradient.y, lanes), SumLanes(gradient.x, lanes)};
+  if (has_part && lane == 0) {
+    StoreShiftGradient<T>(view, roi, task.of_class, task.within, gradient);
+  }
+}
+
+}  // namespace
+
+cudaError_t LaunchDirect(std::span<const View> views, DType dtype, cudaStream_t stream) {
+  const auto list =
+      ListOf(views, [](const View& view) { return CeilDiv(DirectTasks(view), kThreads); });
+  return VisitDeviceFloating(dtype, [&]<typename T>(std::type_identity<T>) {
+    return LaunchList(Pool<T>, list, {kThreads}, stream);
+  });
+}
+
+cudaError_t LaunchDirectShifts(std::span<const View> views, DType dtype, cudaStream_t stream) {
+  const auto list = ListOf(views, [](const View& view) {
+    const int64_t parts = view.grad_shifts.data == nullptr ? 0 : view.regions() * view.parts();
+    return CeilDiv(parts * LanesPerPart(view), kThreads);
+  });
+  return VisitDeviceFloating(dtype, [&]<typename T>(std::type_identity<T>) {
+    return LaunchList(FindShiftGradients<T>, list, {kThreads}, stream);
+  });
+}
+
+}  // namespace deformd::pool

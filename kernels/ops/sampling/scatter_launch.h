@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+#include <cuda_runtime_api.h>
+
+#include "kernels/core/dtype.h"
+#include "kernels/core/portable.h"
+#include "kernels/ops/sampling/scatter.h"
+
+namespace deformd::sampling {
+
+// An operator's CUDA code includes scatter.cuh and instantiates this for its View.
+template <typename View>
+struct ScatterKernels {
+  // Thread blocks sum the planes in shared memory. Not for float64.
+  static cudaError_t LaunchResident(std::span<const View> views, DType dtype, int max_shared_bytes,
+                                    cudaStream_t stream);
+
+  // Sums some planes in `scratch`, which is zeroed and has SpreadPlaneWords for each.
+  static cudaError_t LaunchSpread(const View& view, DType dtype, int64_t first_plane,
+                                  int64_t planes, uint64_t* scratch, cudaStream_t stream);
+};
+
+// A plane too large for one block's shared memory is cut into bands, each of which visits all
+// terms.
+DEFORMD_PORTABLE int32_t ResidentBands(const ScatterShape& shape, int max_shared_bytes) {
+  return CeilDiv(shape.pixels, max_shared_bytes / 8 - 1);
+}
+
+constexpr int64_t SpreadPlaneWords(const ScatterShape& shape, bool is_float64) {
+  return int64_t{shape.pixels} * (is_float64 ? 2 : 1) + 1;
+}
+
+}  // namespace deformd::sampling

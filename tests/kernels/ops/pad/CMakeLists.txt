@@ -1,0 +1,3 @@
+deformd_test(pad_test
+  SOURCES pad_test.cc
+  LINK deformd::gradient_testing)
