@@ -16,4 +16,5 @@ deformd_test(benchmark_test
   LINK deformd::benchmark deformd::op_testing)
 
 install(PROGRAMS compare.py DESTINATION share/deformd COMPONENT tests)
+install(FILES pad_pooling_shapes.json DESTINATION share/deformd COMPONENT tests)
 install(DIRECTORY peers DESTINATION share/deformd COMPONENT tests PATTERN __pycache__ EXCLUDE)

@@ -4,6 +4,7 @@
 #include <span>
 
 #include "kernels/core/error.h"
+#include "kernels/core/portable.h"
 #include "kernels/runtime/host_limits.h"
 #include "kernels/runtime/parallel.h"
 #include "tests/reference/reference.h"
@@ -24,6 +25,19 @@ DType DataTypeOf(const HostRequest& request) {
   return request.inputs.at(request.inputs.contains("input") ? "input" : "grad_output").dtype();
 }
 
+absl::StatusOr<Timing> TimeCopy(Device& device, const Problem& problem, Stream& stream,
+                                int repeats) {
+  int64_t moved = 0;
+  for (const auto* tensors : {&problem.inputs, &problem.outputs}) {
+    for (const std::optional<TensorSpec>& spec : *tensors) moved += spec ? spec->bytes() : 0;
+  }
+  const int64_t bytes = RoundUp(moved / 2, kBufferAlignment);
+  ABSL_ASSIGN_OR_RETURN(const Buffer buffer, device.Allocate(2 * bytes, stream));
+  ABSL_RETURN_IF_ERROR(stream.Fill(buffer.data(), 0x5a, bytes));
+  return Time(device, stream, repeats,
+              [&] { return stream.Copy(buffer.data() + bytes, buffer.data(), bytes); });
+}
+
 absl::Status Run(Device& device, const Settings& settings, Trial& trial) {
   ABSL_RETURN_IF_ERROR(trial.request->status());
   const HostRequest& request = **trial.request;
@@ -36,6 +50,10 @@ absl::Status Run(Device& device, const Settings& settings, Trial& trial) {
   measurement.path = batch->plan().path;
   ABSL_ASSIGN_OR_RETURN(measurement.timing, Time(device, batch->stream(), settings.repeats,
                                                  [&] { return batch->Enqueue(); }));
+  if (device.info().kind == DeviceKind::kCuda) {
+    ABSL_ASSIGN_OR_RETURN(measurement.copy_timing, TimeCopy(device, batch->plan().problem,
+                                                            batch->stream(), settings.repeats));
+  }
   ABSL_ASSIGN_OR_RETURN(trial.outputs, batch->Download(0));
   return absl::OkStatus();
 }

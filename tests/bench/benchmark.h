@@ -33,6 +33,8 @@ struct Measurement {
   std::string asked_path;
   std::string path = {};
   std::optional<Timing> timing = std::nullopt;
+  // Of a device copy that moves as many bytes as the inputs and outputs hold. Only on a GPU.
+  std::optional<Timing> copy_timing = std::nullopt;
   // Relative to the reference. UNIMPLEMENTED for a case that was skipped.
   absl::StatusOr<double> error = 0.0;
 

@@ -13,11 +13,11 @@ import sys
 import tempfile
 from pathlib import Path
 
-from peers import deform_conv, report, stopwatch
+from peers import deform_conv, pad, report, roi_pool, stopwatch
 from peers.peer import Case, Peer, Result
 from peers.sweep import sweep_rows
 
-PEERS: list[Peer] = [*deform_conv.PEERS]
+PEERS: list[Peer] = [*deform_conv.PEERS, *pad.PEERS, *roi_pool.PEERS]
 
 # This file is two folders deep both in a bundle and in the repository.
 ROOT = Path(__file__).resolve().parents[2]

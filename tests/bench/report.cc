@@ -28,6 +28,9 @@ nlohmann::ordered_json ObjectFor(const Measurement& measurement) {
     object["microseconds"] = measurement.timing->median_microseconds;
     object["min_microseconds"] = measurement.timing->min_microseconds;
   }
+  if (measurement.copy_timing) {
+    object["copy_microseconds"] = measurement.copy_timing->median_microseconds;
+  }
   if (measurement.error.ok()) {
     object["error"] = *measurement.error;
   } else {
@@ -40,16 +43,17 @@ nlohmann::ordered_json ObjectFor(const Measurement& measurement) {
 
 std::string TableHeading() {
   return std::format(kLabels, "row", "type", "layout", "path") +
-         std::format(" {:>12} {:>12}  {}\n", "median us", "min us", "error");
+         std::format(" {:>12} {:>12} {:>9}  {}\n", "median us", "min us", "copy us", "error");
 }
 
 std::string TableLine(const Measurement& measurement) {
-  const auto& [of, asked_path, path, timing, error] = measurement;
+  const auto& [of, asked_path, path, timing, copy, error] = measurement;
   std::string line = std::format(kLabels, absl::Utf8SafeCHexEscape(of.workload.name), DTypeOf(of),
                                  LayoutOf(of), path.empty() ? asked_path : path);
   if (timing) {
     line +=
         std::format(" {:12.1f} {:12.1f} ", timing->median_microseconds, timing->min_microseconds);
+    line += copy ? std::format("{:9.1f} ", copy->median_microseconds) : std::format("{:>9} ", "-");
   }
   if (error.ok()) return std::format("{} {:.1e}\n", line, *error);
   return std::format("{} {}: {}\n", line, measurement.skipped() ? "skipped" : "FAILED",
