@@ -166,8 +166,9 @@ class Pooling {
     }
     const double extent = (to - from) * scale_;
     const double start = from * scale_ - 0.5 + shift_scale_ * extent * shift;
-    const auto adaptive = static_cast<int64_t>(std::max(std::ceil(extent / bins), 0.0));
-    return {Rule::kR, size, bin, bins, samples_ > 0 ? samples_ : adaptive, 0.5, start, extent};
+    const int64_t samples =
+        samples_ > 0 ? samples_ : static_cast<int64_t>(std::max(std::ceil(extent / bins), 0.0));
+    return {Rule::kR, size, bin, bins, samples, 0.5, start, extent};
   }
 
   // A generous bound, which only saves time.
