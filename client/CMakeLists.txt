@@ -5,6 +5,7 @@ deformd_library(client
   PUBLIC absl::any_invocable absl::time deformd::core
   PRIVATE deformd::proto)
 
+add_subdirectory(cli)
 add_subdirectory(ctl)
 add_subdirectory(files)
 add_subdirectory(load)

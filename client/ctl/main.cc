@@ -1,14 +1,12 @@
 // deformctl: runs an operator on files through a server, and shows what a server offers.
 
-#include <algorithm>
 #include <iostream>
 
 #include <CLI/CLI.hpp>
 #include <absl/log/globals.h>
 #include <absl/log/initialize.h>
-#include <absl/strings/ascii.h>
-#include <absl/strings/match.h>
 
+#include "client/cli/cli.h"
 #include "client/ctl/commands.h"
 #include "kernels/core/error.h"
 #include "kernels/core/version.h"
@@ -57,27 +55,13 @@ absl::StatusOr<std::string> Execute(const Flags& flags, bool run) {
     return InvalidArgument("--timeout is ", Quote(flags.timeout),
                            ", expected a positive time with a unit, as 500ms or 10s");
   }
-  // gRPC would take a bare host as port 443, and look a URL's scheme up as a host.
-  if (!absl::StrContains(flags.server, ':') || flags.server.starts_with("http://") ||
-      flags.server.starts_with("https://")) {
-    return InvalidArgument("--server is ", Quote(flags.server),
-                           ", expected HOST:PORT or unix:PATH");
-  }
+  ABSL_RETURN_IF_ERROR(cli::CheckAddress(flags.server));
   Client client(flags.server);
   return run ? RunCommand(client, options, flags.run)
              : OpsCommand(client, options, flags.described_op);
 }
 
-// Text from servers and file names must not steer the terminal.
-std::string Printable(std::string text) {
-  std::ranges::replace_if(text, [](char c) { return absl::ascii_iscntrl(c) && c != '\n'; }, '?');
-  return text;
-}
-
-int Fail(std::string_view message) {
-  std::cerr << "deformctl: " << Printable(std::string(message)) << "\n";
-  return 1;
-}
+int Fail(std::string_view message) { return cli::Fail("deformctl", message); }
 
 int Main(int argc, char** argv) {
   CLI::App app("Runs operators on a deformd server.", "deformctl");
@@ -103,7 +87,8 @@ int Main(int argc, char** argv) {
   absl::SetStderrThreshold(absl::LogSeverityAtLeast::kFatal);
   const absl::StatusOr<std::string> text = Execute(flags, run.parsed());
   if (!text.ok()) return Fail(text.status().message());
-  return std::cout << Printable(*text) << std::flush ? 0 : Fail("cannot write to standard output");
+  return std::cout << cli::Printable(*text) << std::flush ? 0
+                                                          : Fail("cannot write to standard output");
 }
 
 }  // namespace

@@ -2,11 +2,11 @@ deformd_library(load
   SOURCES checker.cc driver.cc html_report.cc json_report.cc plot.cc results.cc run.cc schedule.cc
     text_report.cc traffic.cc
   PUBLIC deformd::client
-  PRIVATE absl::str_format deformd::files deformd::ops deformd::workloads)
+  PRIVATE absl::str_format deformd::cli deformd::files deformd::ops deformd::workloads)
 
 deformd_program(deformd-load
   SOURCES main.cc
-  LINK absl::log_globals absl::log_initialize CLI11::CLI11 deformd::files deformd::load)
+  LINK absl::log_globals absl::log_initialize CLI11::CLI11 deformd::cli deformd::files deformd::load)
 
 # What runs once takes far longer to optimise than to run.
 set_property(SOURCE html_report.cc json_report.cc main.cc plot.cc run.cc text_report.cc traffic.cc

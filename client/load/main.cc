@@ -11,6 +11,7 @@
 #include <malloc.h>
 #include <unistd.h>
 
+#include "client/cli/cli.h"
 #include "client/files/staged_file.h"
 #include "client/load/report.h"
 #include "client/load/run.h"
@@ -179,10 +180,7 @@ absl::Status Execute(Flags& flags, std::string_view command) {
   return status;
 }
 
-int Fail(std::string_view message) {
-  std::cerr << "deformd-load: " << Printable(std::string(message)) << "\n";
-  return 1;
-}
+int Fail(std::string_view message) { return cli::Fail("deformd-load", message); }
 
 int Main(int argc, char** argv) {
   CLI::App app("Puts load on deformd servers, checks their replies and reports.", "deformd-load");

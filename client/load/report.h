@@ -16,9 +16,6 @@ std::string HtmlReport(const Results& results, std::string_view command);
 
 std::string ProgressLine(const Step& step);
 
-// `text` without the characters that steer a terminal.
-std::string Printable(std::string text);
-
 // The rest is what the text and the HTML share.
 
 // Three or more significant digits, with no exponent; "-" for NaN.

@@ -2,8 +2,7 @@
 
 #include <algorithm>
 
-#include <absl/strings/match.h>
-
+#include "client/cli/cli.h"
 #include "client/load/report.h"
 #include "kernels/core/error.h"
 
@@ -78,10 +77,7 @@ absl::StatusOr<Results> RunLoad(const RunOptions& options) {
   std::vector<Server> servers;
   ServerInfo info;
   for (const std::string& address : options.servers) {
-    if (!absl::StrContains(address, ':') || address.starts_with("http://") ||
-        address.starts_with("https://")) {
-      return InvalidArgument("--server is ", Quote(address), ", expected HOST:PORT or unix:PATH");
-    }
+    ABSL_RETURN_IF_ERROR(cli::CheckAddress(address));
     servers.push_back({address, std::make_unique<Client>(address, options.client)});
     ABSL_ASSIGN_OR_RETURN(info, servers.back().client->Describe({options.driver.timeout}));
     results.servers.push_back({address, absl::StrCat("deformd ", info.version, " on ", info.device,

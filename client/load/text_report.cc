@@ -2,9 +2,9 @@
 #include <cmath>
 #include <format>
 
-#include <absl/strings/ascii.h>
 #include <absl/strings/str_cat.h>
 
+#include "client/cli/cli.h"
 #include "client/load/report.h"
 
 namespace deformd::load {
@@ -39,7 +39,7 @@ std::string Render(const Table& table) {
   for (const Row& row : table.rows) {
     for (size_t column = 0; column < row.size(); ++column) {
       const std::string padding(widths[column] - row[column].size(), ' ');
-      text += "  " + Printable(column == 0 ? row[column] + padding : padding + row[column]);
+      text += "  " + cli::Printable(column == 0 ? row[column] + padding : padding + row[column]);
     }
     text += "\n";
   }
@@ -47,11 +47,6 @@ std::string Render(const Table& table) {
 }
 
 }  // namespace
-
-std::string Printable(std::string text) {
-  std::ranges::replace_if(text, absl::ascii_iscntrl, '?');
-  return text;
-}
 
 std::string Figure(double value) {
   if (!std::isfinite(value)) return "-";
@@ -151,7 +146,7 @@ std::vector<std::string> Warnings(const Results& results) {
 std::string TextReport(const Results& results) {
   std::string text;
   const auto add_line = [&](const auto&... parts) {
-    absl::StrAppend(&text, Printable(absl::StrCat(parts...)), "\n");
+    absl::StrAppend(&text, cli::Printable(absl::StrCat(parts...)), "\n");
   };
   for (const auto& [name, about] : results.servers) add_line("Server    ", name, "  ", about);
   for (const auto& [name, about] : results.workloads) add_line("Workload  ", name, "  ", about);

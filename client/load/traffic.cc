@@ -5,7 +5,7 @@
 
 #include <absl/strings/numbers.h>
 
-#include "client/files/tensor_file.h"
+#include "client/cli/cli.h"
 #include "client/load/checker.h"
 #include "client/workloads/workload.h"
 #include "kernels/core/error.h"
@@ -48,42 +48,6 @@ absl::StatusOr<std::vector<Choice>> ChooseRows(const TrafficOptions& options) {
     for (const Workload& row : rows) choices.push_back({row});
   }
   return choices;
-}
-
-// Calls `take` with the two sides of each NAME=VALUE, and gathers what it gives.
-template <typename T, typename Take>
-absl::Status Gather(std::string_view flag, const std::vector<std::string>& pairs, ByName<T>& values,
-                    const Take& take) {
-  for (const std::string& pair : pairs) {
-    const size_t equals = pair.find('=');
-    const std::string name = pair.substr(0, equals);
-    if (equals == std::string::npos || values.contains(name)) {
-      return InvalidArgument(flag, " is ", Quote(pair), ", expected a new name, '=' and a value");
-    }
-    ABSL_ASSIGN_OR_RETURN(values[name], take(pair.substr(equals + 1)));
-  }
-  return absl::OkStatus();
-}
-
-// FILE[:KEY], where FILE is the longest start that exists.
-absl::StatusOr<HostTensor> ReadInput(const std::string& source) {
-  std::error_code ignored;
-  size_t end = source.size();
-  while (end > 0 && end != std::string::npos &&
-         !std::filesystem::exists(source.substr(0, end), ignored)) {
-    end = source.rfind(':', end - 1);
-  }
-  if (end == 0 || end >= source.size()) return ReadTensor(source);
-  return ReadTensor(source.substr(0, end), source.substr(end + 1));
-}
-
-absl::StatusOr<HostRequest> ReadOwnRequest(const TrafficOptions& options) {
-  HostRequest request{.op = options.op};
-  ABSL_RETURN_IF_ERROR(Gather("--in", options.inputs, request.inputs, ReadInput));
-  ABSL_RETURN_IF_ERROR(
-      Gather("--attr", options.attributes, request.attributes,
-             [](const std::string& text) { return absl::StatusOr<std::string>(text); }));
-  return request;
 }
 
 // Adds variants to jobs, within half of the memory that this process may use.
@@ -144,7 +108,8 @@ absl::StatusOr<std::vector<Job>> MakeJobs(const TrafficOptions& options, const S
     }
   }
   if (!options.op.empty()) {
-    ABSL_ASSIGN_OR_RETURN(HostRequest request, ReadOwnRequest(options));
+    ABSL_ASSIGN_OR_RETURN(HostRequest request,
+                          cli::ReadRequest(options.op, options.inputs, options.attributes));
     ABSL_RETURN_IF_ERROR(builder.Add(std::move(request), jobs.emplace_back(Job{options.op})));
   }
   return jobs;

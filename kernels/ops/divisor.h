@@ -2,6 +2,7 @@
 
 #include <bit>
 #include <cstdint>
+#include <type_traits>
 
 #include "kernels/core/portable.h"
 
@@ -43,5 +44,17 @@ class Divisor<int32_t> {
   uint32_t shift_ = 0;
   uint32_t multiplier_ = 1;
 };
+
+template <typename Index>
+DEFORMD_PORTABLE Index operator/(std::type_identity_t<Index> dividend,
+                                 const Divisor<Index>& divisor) {
+  return divisor.Quotient(dividend);
+}
+
+template <typename Index>
+DEFORMD_PORTABLE Index operator%(std::type_identity_t<Index> dividend,
+                                 const Divisor<Index>& divisor) {
+  return dividend - dividend / divisor * divisor.value();
+}
 
 }  // namespace deformd

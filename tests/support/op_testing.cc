@@ -20,7 +20,8 @@ bool InEnvironment(const char* name) {
 template <DeviceKind kKind>
 absl::StatusOr<Device*> OpenOnce() {
   static const absl::NoDestructor kDevice(
-      OpenDevice(kKind == DeviceKind::kCpu ? "cpu" : "cuda", {.plan_as = InEnvironment("DEFORMD_PLAN_AS_TURING") ? 75 : 0, .pooling = false}));
+      OpenDevice(kKind == DeviceKind::kCpu ? "cpu" : "cuda",
+                 {.plan_as = InEnvironment("DEFORMD_PLAN_AS_TURING") ? 75 : 0, .pooling = false}));
   if (!kDevice->ok()) return kDevice->status();
   return kDevice->value().get();
 }

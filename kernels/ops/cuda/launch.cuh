@@ -9,9 +9,6 @@
 
 namespace deformd {
 
-inline constexpr int kWarpSize = 32;
-inline constexpr unsigned kAllLanes = 0xffffffff;
-
 struct Grid {
   int64_t blocks;
   int threads;
@@ -77,24 +74,6 @@ __device__ __forceinline__ void AwaitPreviousKernel() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
-}
-
-// Keeps a value in registers, where the compiler would work it out again at every use.
-template <typename T>
-__device__ __forceinline__ T Materialize(T value) {
-  if constexpr (sizeof(T) == 8) {
-    asm("" : "+l"(value));
-  } else {
-    asm("" : "+r"(value));
-  }
-  return value;
-}
-
-__device__ __forceinline__ int LaneIndex() { return static_cast<int>(threadIdx.x % kWarpSize); }
-
-// The shuffle tells the compiler that the whole warp agrees, so it can use uniform registers.
-__device__ __forceinline__ int WarpIndex() {
-  return __shfl_sync(kAllLanes, static_cast<int>(threadIdx.x / kWarpSize), 0);
 }
 
 }  // namespace deformd

@@ -11,6 +11,13 @@ __device__ __forceinline__ int ThreadIndex() { return static_cast<int>(threadIdx
 __device__ __forceinline__ int BlockThreads() { return static_cast<int>(blockDim.x); }
 __device__ __forceinline__ int32_t BlockIndex() { return static_cast<int32_t>(blockIdx.x); }
 
+__device__ __forceinline__ int LaneIndex() { return static_cast<int>(threadIdx.x % kWarpLanes); }
+
+// The shuffle tells the compiler that the whole warp agrees, so it can use uniform registers.
+__device__ __forceinline__ int WarpIndex() {
+  return __shfl_sync(kWholeWarp, static_cast<int>(threadIdx.x / kWarpLanes), 0);
+}
+
 // Combines the values of each aligned group of `lanes` lanes, a power of two, in a fixed order.
 // The whole warp calls it, and each lane gets its group's result.
 template <typename T, typename Combine>

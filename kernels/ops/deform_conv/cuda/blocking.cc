@@ -30,22 +30,22 @@ Blocking Arrange(const Layer& layer, int32_t blocks, int output_tile) {
   return {
       .vector_channels = vector_channels,
       .cell_channels = cell,
-      .cell_vectors = Divisor(cell_vectors),
-      .offset_group_vectors = Divisor(group_vectors),
+      .cell_vectors = Divisor32(cell_vectors),
+      .offset_group_vectors = Divisor32(group_vectors),
       .pixel_vectors = pixel_vectors,
       .blocks = blocks,
       .block_vectors = block_vectors,
       .block_outputs = layer.out_channels / blocks,
       .padded_outputs = RoundUp(layer.out_channels / blocks, output_tile),
-      .chunk_vectors = Divisor(chunk_vectors),
-      .chunk_groups = Divisor(chunk_groups),
-      .chunk_steps = Divisor(chunk_steps),
+      .chunk_vectors = Divisor32(chunk_vectors),
+      .chunk_groups = Divisor32(chunk_groups),
+      .chunk_steps = Divisor32(chunk_steps),
       .step_taps = step_taps,
-      .step_points = Divisor(step_taps * chunk_groups),
-      .kernel_width = Divisor(layer.columns.size),
+      .step_points = Divisor32(step_taps * chunk_groups),
+      .kernel_width = Divisor32(layer.columns.size),
       .steps = steps,
       .splits = 1,
-      .split_steps = Divisor(steps),
+      .split_steps = Divisor32(steps),
   };
 }
 
@@ -61,7 +61,7 @@ int64_t Cost(const Blocking& blocking) {
 }  // namespace
 
 void Blocking::Split(int32_t count) {
-  split_steps = Divisor(CeilDiv(steps, count));
+  split_steps = Divisor32(CeilDiv(steps, count));
   splits = CeilDiv(steps, split_steps.value());
 }
 

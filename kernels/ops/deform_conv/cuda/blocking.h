@@ -2,10 +2,12 @@
 
 #include <cstdint>
 
-#include "kernels/ops/cuda/divisor.h"
 #include "kernels/ops/deform_conv/shape.h"
+#include "kernels/ops/divisor.h"
 
 namespace deformd::conv::gpu {
+
+using Divisor32 = Divisor<int32_t>;
 
 // A step takes one cache line's worth of samples from each output pixel.
 inline constexpr int kStepVectors = 8;
@@ -23,8 +25,8 @@ inline constexpr int kStepBytes = 128;
 struct Blocking {
   int32_t vector_channels;
   int32_t cell_channels;
-  Divisor cell_vectors;
-  Divisor offset_group_vectors;
+  Divisor32 cell_vectors;
+  Divisor32 offset_group_vectors;
   int32_t pixel_vectors;
 
   int32_t blocks;
@@ -32,16 +34,16 @@ struct Blocking {
   int32_t block_outputs;
   int32_t padded_outputs;
 
-  Divisor chunk_vectors;
-  Divisor chunk_groups;  // The most offset groups that one chunk spans.
-  Divisor chunk_steps;
+  Divisor32 chunk_vectors;
+  Divisor32 chunk_groups;  // The most offset groups that one chunk spans.
+  Divisor32 chunk_steps;
   int32_t step_taps;
-  Divisor step_points;  // For each pixel: step_taps times chunk_groups.
-  Divisor kernel_width;
+  Divisor32 step_points;  // For each pixel: step_taps times chunk_groups.
+  Divisor32 kernel_width;
 
   int32_t steps;
   int32_t splits;
-  Divisor split_steps;
+  Divisor32 split_steps;
 
   // The input channel that leads a staged vector, and how many of the vector's are real.
   struct Source {

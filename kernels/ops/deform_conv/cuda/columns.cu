@@ -32,7 +32,7 @@ __device__ __forceinline__ void StoreColumn(const SliceParams& params, int64_t r
 }
 
 template <typename T, bool kOnePoint>
-__global__ void __launch_bounds__(kWarps* kWarpSize, 4)
+__global__ void __launch_bounds__(kWarps* kWarpLanes, 4)
     Columns(const __grid_constant__ SliceParams params) {
   const Blocking& blocking = params.blocking;
   const uint32_t block_jobs = CeilDiv(blocking.padded_steps(), kJobSteps);
@@ -67,7 +67,7 @@ cudaError_t LaunchColumns(const SliceParams& params, cudaStream_t stream) {
   const Blocking& blocking = params.blocking;
   const int64_t jobs = int64_t{blocking.blocks} * CeilDiv(blocking.padded_steps(), kJobSteps);
   const Grid grid{.blocks = CeilDiv(params.pieces.units(), kWarps) * jobs,
-                  .threads = kWarps * kWarpSize,
+                  .threads = kWarps * kWarpLanes,
                   .overlap = params.follows_stage};
   return VisitDeviceFloating(params.layer.dtype, [&]<typename T>(std::type_identity<T>) {
     return LaunchKernel(blocking.one_point() ? Columns<T, true> : Columns<T, false>, grid, params,

@@ -117,8 +117,8 @@ class ConvLaunch final : public Launch {
                        .output = static_cast<std::byte*>(item.outputs[kOutput]) +
                                  plan.first_image * outputs * SizeOf(layer.dtype),
                        .extent = extent,
-                       .out_pixels = Divisor(extent.out_pixels()),
-                       .out_width = Divisor(extent.out_width),
+                       .out_pixels = Divisor32(extent.out_pixels()),
+                       .out_width = Divisor32(extent.out_width),
                        .channel_stride = layer.channels_last ? 1U : extent.out_pixels(),
                        .first_position = plan.first_position,
                        .positions = plan.positions,

@@ -3,6 +3,7 @@
 #include <cstdint>
 
 #include "kernels/ops/cuda/packed_math.cuh"
+#include "kernels/ops/cuda/word.cuh"
 #include "kernels/ops/deform_conv/cuda/patch.cuh"
 
 namespace deformd::conv::gpu {
@@ -103,7 +104,7 @@ class OutputWriter {
       });
     } else if (pairs_) {
       ForEachRun<kRuns>(first, sums_of, [&](uint32_t output, const RunSums<T>& sums) {
-        T* const to = Materialize(rows_[0] + uint64_t{output} * stride_);
+        T* const to = Opaque(rows_[0] + uint64_t{output} * stride_);
         __builtin_assume(__isGlobal(to));
 #pragma unroll
         for (uint32_t i = 0; i < kRunOutputs; ++i) {

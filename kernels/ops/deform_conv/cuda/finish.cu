@@ -11,7 +11,7 @@ __host__ __device__ int32_t JobsPerBlock(const Blocking& blocking) {
 }
 
 template <typename T>
-__global__ void __launch_bounds__(kWarps* kWarpSize)
+__global__ void __launch_bounds__(kWarps* kWarpLanes)
     Finish(const __grid_constant__ SliceParams params) {
   const Blocking& blocking = params.blocking;
   const uint32_t jobs = blocking.blocks * JobsPerBlock(blocking);
@@ -44,7 +44,7 @@ __global__ void __launch_bounds__(kWarps* kWarpSize)
 cudaError_t LaunchFinish(const SliceParams& params, cudaStream_t stream) {
   const int64_t jobs = int64_t{params.blocking.blocks} * JobsPerBlock(params.blocking);
   const Grid grid{.blocks = CeilDiv(params.pieces.units(), kWarps) * jobs,
-                  .threads = kWarps * kWarpSize,
+                  .threads = kWarps * kWarpLanes,
                   .overlap = true};
   return VisitDeviceFloating(params.layer.dtype, [&]<typename T>(std::type_identity<T>) {
     return LaunchKernel(Finish<T>, grid, params, stream);

@@ -56,7 +56,7 @@ struct SharedStorage {
 // A Multiplier brings in the weights and drives the tensor cores. For outputs past the job's last
 // it may use stale weights, since nothing stores them.
 template <typename T, bool kOnePoint, typename Multiplier, int kResident, int kRowsAhead>
-__global__ void __launch_bounds__(Multiplier::kWarps* kWarpSize, kResident)
+__global__ void __launch_bounds__(Multiplier::kWarps* kWarpLanes, kResident)
     Fused(const __grid_constant__ FusedParams fused) {
   // Tensor cores truncate as they add. For float32, that bias must not build up for long.
   constexpr int kStepsPerRounding = 16;
@@ -93,7 +93,7 @@ cudaError_t LaunchTile(const SliceParams& params, cudaStream_t stream) {
   const FusedParams fused(params, kTile);
   return LaunchKernel(Fused<T, kOnePoint, Engine, kTile.resident, kTile.rows_ahead>,
                       {.blocks = fused.jobs,
-                       .threads = kTile.warps * kWarpSize,
+                       .threads = kTile.warps * kWarpLanes,
                        .shared_bytes = sizeof(SharedStorage<T, kOnePoint, Engine>),
                        .resident = kTile.resident,
                        .overlap = params.follows_stage},

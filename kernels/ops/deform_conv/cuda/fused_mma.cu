@@ -64,7 +64,7 @@ class MmaMultiplier {
     for (int half = 0; half < 2; ++half) {
 #pragma unroll
       for (int octet = 0; octet < kOutputs / 8; ++octet) {
-        const int vector = (2 * octet + half) * kWarpSize;
+        const int vector = (2 * octet + half) * kWarpLanes;
         const uint4 b = weights[vector];
         operands.ForEachProduct(half, [&](const uint32_t (&a)[4], int index) {
           Mma<T>(a, index % 2 == 0 ? uint2{b.x, b.y} : uint2{b.z, b.w}, sums.at, 4 * octet);
@@ -79,7 +79,7 @@ class MmaMultiplier {
   __device__ __forceinline__ void Fill(int32_t step) const {
     const auto* from = reinterpret_cast<const uint4*>(job_.Weights(params_, step));
 #pragma unroll
-    for (int first = 0; first < kStageVectors; first += kWarps * kWarpSize) {
+    for (int first = 0; first < kStageVectors; first += kWarps * kWarpLanes) {
       const int vector = first + static_cast<int>(threadIdx.x);
       if (vector >= job_.output_count * kStepVectors) break;
       __pipeline_memcpy_async(Stage(step) + vector, from + vector, kVectorBytes);

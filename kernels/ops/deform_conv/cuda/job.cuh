@@ -18,9 +18,9 @@ struct FusedParams {
              output_tiles.value()),
         slice(params) {}
 
-  Divisor output_tiles;
-  Divisor splits;
-  Divisor blocks;
+  Divisor32 output_tiles;
+  Divisor32 splits;
+  Divisor32 blocks;
   int32_t jobs;
   SliceParams slice;
 };

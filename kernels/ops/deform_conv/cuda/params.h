@@ -65,8 +65,8 @@ struct Piece {
   const void* mask;
   void* output;
   Extent extent;
-  Divisor out_pixels;
-  Divisor out_width;
+  Divisor32 out_pixels;
+  Divisor32 out_width;
   uint32_t channel_stride;  // In the offset, the mask and the output.
   int32_t first_position;
   int32_t positions;

@@ -3,6 +3,7 @@
 #include <cstdint>
 
 #include "kernels/ops/cuda/launch.cuh"
+#include "kernels/ops/cuda/warp.cuh"
 #include "kernels/ops/deform_conv/cuda/params.h"
 
 namespace deformd::conv::gpu {

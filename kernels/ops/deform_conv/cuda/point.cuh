@@ -4,6 +4,7 @@
 
 #include "kernels/core/bilinear.h"
 #include "kernels/ops/cuda/packed_math.cuh"
+#include "kernels/ops/cuda/word.cuh"
 #include "kernels/ops/deform_conv/cuda/patch.cuh"
 
 namespace deformd::conv::gpu {
@@ -77,7 +78,7 @@ class PointReader {
 
   __device__ __forceinline__ Point<T> Resolve(const Raw& raw, int32_t tap) const {
     const Layer& layer = params_.layer;
-    const Divisor& kernel_width = params_.blocking.kernel_width;
+    const Divisor32& kernel_width = params_.blocking.kernel_width;
     const int32_t width = piece_.extent.width;
     const auto y = SampleZeroPadded(y_ + tap / kernel_width * layer.rows.dilation,
                                     Decode(raw.dy, params_.offset_bytes), piece_.extent.height);
@@ -100,8 +101,8 @@ class PointReader {
                                                      const Pixel& pixel) const {
     const Layer& layer = params_.layer;
     const int32_t channels = per_point * layer.offset_groups * layer.taps();
-    return Materialize(static_cast<const std::byte*>(map) +
-                       FirstChannel(layer, piece_, channels, pixel) * static_cast<uint32_t>(bytes));
+    return Opaque(static_cast<const std::byte*>(map) +
+                  FirstChannel(layer, piece_, channels, pixel) * static_cast<uint32_t>(bytes));
   }
 
   template <typename Visit>

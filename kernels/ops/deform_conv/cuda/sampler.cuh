@@ -140,7 +140,7 @@ class Sampler {
     for (int turn = 0; turn < 2; ++turn) {
       const int slot = Patch::quad_lane() + ((turn == 1) != Reversed() ? Patch::kQuadLanes : 0);
       const int32_t vector = StagedVector(slot);
-      vectors_[turn] = Materialize(piece_.source + static_cast<uint32_t>(vector * kVectorBytes));
+      vectors_[turn] = Opaque(piece_.source + static_cast<uint32_t>(vector * kVectorBytes));
       entries_[turn] = table_.FirstEntry(slot, vector / blocking_.offset_group_vectors - group);
     }
   }

@@ -21,8 +21,8 @@ struct Params {
   Blocking blocking;
   int32_t channels;
   bool channels_last;
-  Divisor lanes;  // Adjacent threads that take the vectors of one chunk.
-  Divisor chunks;
+  Divisor32 lanes;  // Adjacent threads that take the vectors of one chunk.
+  Divisor32 chunks;
   ItemList<Work> work;  // In units of thread blocks.
 };
 
@@ -96,8 +96,8 @@ cudaError_t LaunchStage(const StageParams& stage, cudaStream_t stream) {
   Params params{.blocking = stage.blocking,
                 .channels = stage.layer.channels,
                 .channels_last = stage.layer.channels_last,
-                .lanes = Divisor(std::min<int32_t>(kStepVectors, std::bit_ceil(vectors))),
-                .chunks = Divisor(CeilDiv(stage.blocking.pixel_vectors, kStepVectors)),
+                .lanes = Divisor32(std::min<int32_t>(kStepVectors, std::bit_ceil(vectors))),
+                .chunks = Divisor32(CeilDiv(stage.blocking.pixel_vectors, kStepVectors)),
                 .work = {}};
   for (int index = 0; index < stage.count; ++index) {
     const StageImages& images = stage.list[index];

@@ -4,7 +4,7 @@
 
 #include <cuda/ptx>
 
-#include "kernels/ops/cuda/launch.cuh"
+#include "kernels/ops/cuda/warp.cuh"
 #include "kernels/ops/deform_conv/cuda/job.cuh"
 
 namespace deformd::conv::gpu {
@@ -25,7 +25,7 @@ class WeightRing {
   // The thread block synchronises between this and the first Enter.
   __device__ __forceinline__ WeightRing(const SliceParams& params, const Job& job, Storage& storage)
       : params_(params), job_(job), storage_(storage) {
-    if (const auto stage = static_cast<int32_t>(threadIdx.x / kWarpSize);
+    if (const auto stage = static_cast<int32_t>(threadIdx.x / kWarpLanes);
         stage < kStages && LaneIndex() == 0) {
       cuda::ptx::mbarrier_init(&storage_.filled[stage], 1);
       storage_.departures[stage] = 0;
