@@ -10,6 +10,8 @@
 namespace deformd {
 namespace {
 
+constexpr std::string_view kRetryPayload = "deformd/retry-after";
+
 // The messages' enumerations follow the core's order, after their UNSPECIFIED.
 template <typename Enum>
 constexpr int WireNumber(Enum value) {
@@ -129,15 +131,32 @@ absl::Status FromGrpc(const grpc::Status& status) {
   return {static_cast<absl::StatusCode>(status.error_code()), status.error_message()};
 }
 
+void SetRetryHint(absl::Duration wait, absl::Status& status) {
+  if (wait <= absl::ZeroDuration()) return;
+  status.SetPayload(kRetryPayload, absl::Cord(absl::FormatDuration(wait)));
+}
+
+absl::Duration RetryHintOf(const absl::Status& status) {
+  const std::optional<absl::Cord> text = status.GetPayload(kRetryPayload);
+  absl::Duration wait;
+  return text && absl::ParseDuration(std::string(*text), &wait) ? wait : absl::ZeroDuration();
+}
+
 void SetStatus(const absl::Status& status, v1::Result& result) {
   result.set_code(static_cast<int32_t>(status.code()));
   result.set_message(status.message());
+  if (const absl::Duration wait = RetryHintOf(status); wait > absl::ZeroDuration()) {
+    *result.mutable_retry_after() = ToProto(wait);
+  }
 }
 
 absl::Status StatusFromProto(const v1::Result& result) {
   const bool known = result.code() >= 0 && result.code() <= grpc::UNAUTHENTICATED;
-  return {known ? static_cast<absl::StatusCode>(result.code()) : absl::StatusCode::kUnknown,
-          result.message()};
+  absl::Status status(
+      known ? static_cast<absl::StatusCode>(result.code()) : absl::StatusCode::kUnknown,
+      result.message());
+  SetRetryHint(FromProto(result.retry_after()), status);
+  return status;
 }
 
 std::optional<std::span<std::byte>> CopyCord(const absl::Cord& cord, std::span<std::byte> target) {

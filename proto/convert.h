@@ -44,6 +44,14 @@ absl::Duration FromProto(const google::protobuf::Duration& duration);
 grpc::Status ToGrpc(const absl::Status& status);
 absl::Status FromGrpc(const grpc::Status& status);
 
+// The trailer in which a call carries its retry hint, in milliseconds.
+inline constexpr char kRetryTrailer[] = "grpc-retry-pushback-ms";
+
+// A status can say how long to wait before trying again. Zero is no hint.
+void SetRetryHint(absl::Duration wait, absl::Status& status);
+absl::Duration RetryHintOf(const absl::Status& status);
+
+// These carry the retry hint too.
 void SetStatus(const absl::Status& status, v1::Result& result);
 absl::Status StatusFromProto(const v1::Result& result);
 

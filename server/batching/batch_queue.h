@@ -19,7 +19,7 @@ using Ticket = uint64_t;
 
 struct BatchLimits {
   int max_requests = 64;
-  int64_t max_bytes = int64_t{32} << 20;  // A larger request runs alone.
+  int64_t max_bytes = int64_t{32} << 20;  // A request with more is huge, and runs alone.
   // How many batches in a row high priority may lead while normal priority waits.
   int max_high_streak = 4;
 };
@@ -47,20 +47,27 @@ class BatchQueue {
 
   // Removes the request whose turn it is, and those with its key that fit the limits. Empty only
   // if the queue is.
-  std::vector<Ticket> TakeBatch();
+  std::vector<Ticket> TakeBatch() { return TakeFrom(line_); }
+
+  // The same, passing over huge requests.
+  std::vector<Ticket> TakeSmallBatch() { return TakeFrom(small_line_); }
+
+  bool IsHuge(int64_t bytes) const { return bytes > limits_.max_bytes; }
 
   int64_t size() const { return std::ssize(entries_); }
 
  private:
   using Line = std::set<std::pair<Priority, Ticket>>;
 
-  Ticket ChooseLeader();
+  std::vector<Ticket> TakeFrom(const Line& line);
+  Ticket ChooseLeader(const Line& line);
 
   const BatchLimits limits_;
   Ticket next_ticket_ = 1;
   int high_streak_ = 0;
   std::map<Ticket, Entry> entries_;
   Line line_;
+  Line small_line_;
   std::map<std::string, Line> lines_by_key_;
   std::set<std::pair<absl::Time, Ticket>> deadlines_;
 };

@@ -1,5 +1,7 @@
 #include "server/engine/admission.h"
 
+#include <algorithm>
+
 #include "kernels/core/error.h"
 #include "kernels/ops/buffer_layout.h"
 #include "kernels/runtime/host_pool.h"
@@ -62,27 +64,53 @@ std::string BatchKey(const Request& request) {
   return key;
 }
 
+// Each output element costs a multiply-add for every element in one row of the largest weight.
+double WorkOf(const Plan& plan) {
+  int64_t row = 1;
+  for (size_t index = 0; index < plan.problem.inputs.size(); ++index) {
+    const std::optional<TensorSpec>& spec = plan.problem.inputs[index];
+    if (!spec || !plan.op->schema.inputs[index].weight || spec->elements() <= 1) continue;
+    row = std::max(row, spec->elements() / spec->shape.front());
+  }
+  int64_t elements = 0;
+  for (const std::optional<TensorSpec>& spec : plan.problem.outputs) {
+    elements += spec ? spec->elements() : 0;
+  }
+  return static_cast<double>(elements) * static_cast<double>(row);
+}
+
 }  // namespace
 
-Admission::Admission(Device& device, const MemoryLimits& limits)
+Admission::Admission(Device& device, const MemoryLimits& limits, double max_work)
     : device_(device),
       max_request_bytes_(limits.request_bytes),
+      max_work_(max_work),
       tensors_(limits.cache_bytes),
       kernels_(kMaxKernels),
       budget_(limits.budget_bytes) {}
 
 absl::StatusOr<std::unique_ptr<Request>> Admission::Admit(Plan plan, const ByName<CacheRef>& refs) {
-  const int64_t bytes = TotalBytes(plan.problem.inputs) + TotalBytes(plan.problem.outputs);
-  if (bytes > max_request_bytes_) {
-    return absl::OutOfRangeError(
-        absl::StrCat(plan.op->schema.name, ": the inputs and outputs hold ", bytes,
-                     " bytes, expected at most ", max_request_bytes_, " on this server"));
-  }
+  ABSL_RETURN_IF_ERROR(WithContext(plan.op->schema.name, CheckLimits(plan)));
   ABSL_ASSIGN_OR_RETURN(std::vector<Request::Input> inputs, FindInputs(plan, refs));
   ABSL_ASSIGN_OR_RETURN(std::unique_ptr<Request> request,
                         Allocate(std::move(plan), std::move(inputs)));
   request->kernel = kernels_.Insert(request->plan.key, std::move(request->plan.kernel), 1);
   return request;
+}
+
+absl::Status Admission::CheckLimits(const Plan& plan) const {
+  const int64_t bytes = TotalBytes(plan.problem.inputs) + TotalBytes(plan.problem.outputs);
+  if (bytes > max_request_bytes_) {
+    return absl::OutOfRangeError(absl::StrCat("the inputs and outputs hold ", bytes,
+                                              " bytes, expected at most ", max_request_bytes_,
+                                              " on this server"));
+  }
+  if (const double work = WorkOf(plan); work > max_work_) {
+    return absl::OutOfRangeError(absl::StrCat("the request takes ", work,
+                                              " multiply-adds, expected at most ", max_work_,
+                                              " on this server"));
+  }
+  return absl::OkStatus();
 }
 
 absl::StatusOr<std::vector<Request::Input>> Admission::FindInputs(const Plan& plan,

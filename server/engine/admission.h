@@ -20,7 +20,7 @@ struct CacheRef {
 // Lets requests in by their size, and keeps what they share: tensors and kernels. Thread-safe.
 class Admission {
  public:
-  Admission(Device& device, const MemoryLimits& limits);
+  Admission(Device& device, const MemoryLimits& limits, double max_work);
 
   // Finds a request's cached inputs and takes memory for its other tensors. Before allocating any,
   // it fails with OUT_OF_RANGE if the request never fits, FAILED_PRECONDITION on a cache miss, or
@@ -34,12 +34,14 @@ class Admission {
   CacheStats tensor_stats() const { return tensors_.stats(); }
 
  private:
+  absl::Status CheckLimits(const Plan& plan) const;
   absl::StatusOr<std::vector<Request::Input>> FindInputs(const Plan& plan,
                                                          const ByName<CacheRef>& refs);
   absl::StatusOr<std::unique_ptr<Request>> Allocate(Plan plan, std::vector<Request::Input> inputs);
 
   Device& device_;
   const int64_t max_request_bytes_;
+  const double max_work_;
   LruCache<Buffer> tensors_;  // By digest.
   LruCache<Kernel> kernels_;  // By plan key. A kernel that has run holds its library handles.
   Budget budget_;

@@ -1,5 +1,7 @@
 #include "server/engine/engine.h"
 
+#include <algorithm>
+
 #include <absl/log/log.h>
 #include <absl/time/clock.h>
 
@@ -11,6 +13,13 @@ namespace {
 // A CPU's kernels use all of its threads. A GPU can upload, compute and download at once.
 int DefaultLanes(const Device& device) { return device.info().kind == DeviceKind::kCpu ? 1 : 3; }
 
+std::vector<const Request*> RequestsOf(const auto& jobs) {
+  std::vector<const Request*> requests;
+  requests.reserve(jobs.size());
+  for (const auto& job : jobs) requests.push_back(job.request.get());
+  return requests;
+}
+
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Engine>> Engine::Create(Device& device, Observer& observer,
@@ -18,23 +27,26 @@ absl::StatusOr<std::unique_ptr<Engine>> Engine::Create(Device& device, Observer&
   ABSL_ASSIGN_OR_RETURN(const MemoryLimits limits, DivideMemory(device, options.cache_bytes));
   ABSL_ASSIGN_OR_RETURN(std::unique_ptr<Stream> weights_stream, device.CreateStream());
   std::unique_ptr<Engine> engine(
-      new Engine(device, observer, limits, options.batch, std::move(weights_stream)));
+      new Engine(device, observer, limits, options, std::move(weights_stream)));
   const int lanes = options.lanes > 0 ? options.lanes : DefaultLanes(device);
   for (int index = 0; index < lanes; ++index) {
     ABSL_ASSIGN_OR_RETURN(Lane lane, Lane::Create(device, engine->weights_));
-    engine->threads_.emplace_back(&Engine::Serve, engine.get(), std::move(lane));
+    ABSL_ASSIGN_OR_RETURN(Lane side_lane, Lane::Create(device, engine->weights_));
+    engine->threads_.emplace_back(&Engine::Serve, engine.get(),
+                                  Worker{std::move(lane), std::move(side_lane)});
   }
   return engine;
 }
 
-Engine::Engine(Device& device, Observer& observer, const MemoryLimits& limits, BatchLimits batch,
-               std::unique_ptr<Stream> weights_stream)
+Engine::Engine(Device& device, Observer& observer, const MemoryLimits& limits,
+               const EngineOptions& options, std::unique_ptr<Stream> weights_stream)
     : device_(device),
       observer_(observer),
       limits_(limits),
-      admission_(device, limits),
+      max_work_(options.max_work),
+      admission_(device, limits, options.max_work),
       weights_(device, std::move(weights_stream), limits.cache_bytes),
-      queue_(batch) {}
+      queue_(options.batch) {}
 
 Engine::~Engine() {
   const std::scoped_lock lock(mutex_);
@@ -55,8 +67,10 @@ absl::StatusOr<Ticket> Engine::Submit(std::unique_ptr<Request> request, Urgency 
   BatchQueue::Entry entry{request->batch_key, request->batch_bytes(), urgency.priority,
                           urgency.deadline};
   std::unique_lock lock(mutex_);
+  const bool huge = queue_.IsHuge(entry.bytes);
   const Ticket ticket = queue_.Add(std::move(entry));
-  jobs_.emplace(ticket, Job{std::move(request), std::move(on_reply), absl::Now()});
+  jobs_.emplace(ticket, Job{std::move(request), std::move(on_reply), ticket, absl::Now(),
+                            urgency.deadline, huge});
   lock.unlock();
   wake_.notify_one();
   return ticket;
@@ -64,10 +78,16 @@ absl::StatusOr<Ticket> Engine::Submit(std::unique_ptr<Request> request, Urgency 
 
 void Engine::Cancel(Ticket ticket, const absl::Status& reason) {
   std::unique_lock lock(mutex_);
+  if (running_huge_.contains(ticket)) running_huge_[ticket] = reason.code();
   if (!queue_.Remove(ticket)) return;
   std::vector<Job> cancelled = TakeJobs({ticket});
   lock.unlock();
   cancelled.front().Finish(reason);
+}
+
+absl::Duration Engine::RetryAfter() const {
+  return std::clamp(absl::Microseconds(last_batch_micros_.load()), absl::Milliseconds(5),
+                    absl::Seconds(1));
 }
 
 EngineStats Engine::stats() const {
@@ -80,19 +100,31 @@ void Engine::Job::Finish(absl::StatusOr<Reply> reply) {
   std::exchange(on_reply, nullptr)(std::move(reply));
 }
 
-void Engine::Serve(Lane lane) {
+void Engine::Serve(Worker worker) {
   while (true) {
     std::unique_lock lock(mutex_);
     wake_.wait(lock, [this] { return stopping_ || !jobs_.empty(); });
     if (jobs_.empty()) return;
-    std::vector<Job> expired = TakeJobs(queue_.TakeExpired(absl::Now()));
-    std::vector<Job> batch = TakeJobs(queue_.TakeBatch());
-    lock.unlock();
-    for (Job& job : expired) {
-      job.Finish(absl::DeadlineExceededError("the deadline passed while the request was queued"));
+    std::vector<Job> batch = NextBatch(std::move(lock), /*small_only=*/false);
+    if (!batch.empty() && batch.front().huge) {
+      RunHuge(worker, batch.front());
+    } else {
+      RunBatch(worker.lane, batch);
     }
-    if (!batch.empty()) RunBatch(lane, batch);
   }
+}
+
+std::vector<Engine::Job> Engine::NextBatch(std::unique_lock<std::mutex> lock, bool small_only) {
+  std::vector<Job> expired = TakeJobs(queue_.TakeExpired(absl::Now()));
+  std::vector<Job> batch = TakeJobs(small_only ? queue_.TakeSmallBatch() : queue_.TakeBatch());
+  if (!batch.empty() && batch.front().huge) {
+    running_huge_.emplace(batch.front().ticket, absl::StatusCode::kOk);
+  }
+  lock.unlock();
+  for (Job& job : expired) {
+    job.Finish(absl::DeadlineExceededError("the deadline passed while the request was queued"));
+  }
+  return batch;
 }
 
 std::vector<Engine::Job> Engine::TakeJobs(const std::vector<Ticket>& tickets) {
@@ -102,30 +134,50 @@ std::vector<Engine::Job> Engine::TakeJobs(const std::vector<Ticket>& tickets) {
   return jobs;
 }
 
-void Engine::RunBatch(Lane& lane, std::span<Job> batch) {
+void Engine::RunBatch(Lane& lane, std::span<Job> batch, const Lane::Pause& pause) {
+  if (batch.empty()) return;
   std::vector<std::span<Job>> parts = {batch};
   while (!parts.empty()) {
     const std::span<Job> jobs = parts.back();
     parts.pop_back();
-    const absl::Status status = RunTogether(lane, jobs);
-    if (status.ok()) continue;
-    if (jobs.size() > 1) {
+    const absl::Time start = absl::Now();
+    absl::StatusOr<Lane::Outcome> outcome = RunOnDevice(lane, RequestsOf(jobs), pause);
+    if (outcome.ok()) {
+      Complete(jobs, start, *std::move(outcome));
+    } else if (jobs.size() > 1) {
       // Halving finds a size that fits, or the member that is to blame.
       parts.push_back(jobs.subspan(jobs.size() / 2));
       parts.push_back(jobs.first(jobs.size() / 2));
     } else {
-      const absl::Status failure = WithContext(jobs.front().request->schema().name, status);
-      LOG_EVERY_N_SEC(WARNING, 1) << "a launch failed: " << failure.message();
-      jobs.front().Finish(failure);
+      Job& job = jobs.front();
+      const absl::Status failure = WithContext(job.request->schema().name, outcome.status());
+      const bool dropped = absl::IsCancelled(failure) || absl::IsDeadlineExceeded(failure);
+      LOG_IF_EVERY_N_SEC(WARNING, !dropped, 1) << "a launch failed: " << failure.message();
+      job.Finish(failure);
     }
   }
 }
 
-absl::Status Engine::RunTogether(Lane& lane, std::span<Job> jobs) {
-  const absl::Time start = absl::Now();
-  std::vector<const Request*> batch;
-  for (const Job& job : jobs) batch.push_back(job.request.get());
-  ABSL_ASSIGN_OR_RETURN(Lane::Outcome outcome, RunOnDevice(lane, batch));
+absl::StatusOr<Lane::Outcome> Engine::RunOnDevice(Lane& lane, std::span<const Request* const> batch,
+                                                  const Lane::Pause& pause) {
+  std::unique_lock turn(turnstile_);
+  std::shared_lock shared(device_access_);
+  turn.unlock();
+  absl::StatusOr<Lane::Outcome> outcome = lane.Run(batch, pause);
+  shared.unlock();
+  if (batch.size() > 1 || !absl::IsResourceExhausted(outcome.status())) return outcome;
+
+  // Other batches or idle weights may hold the memory that this request lacks.
+  turn.lock();
+  const std::scoped_lock alone(device_access_);
+  outcome = lane.Run(batch, pause);
+  if (!absl::IsResourceExhausted(outcome.status())) return outcome;
+  weights_.EvictUnused();
+  return lane.Run(batch, pause);
+}
+
+void Engine::Complete(std::span<Job> jobs, absl::Time start, Lane::Outcome outcome) {
+  last_batch_micros_ = absl::ToInt64Microseconds(absl::Now() - start);
   observer_.OnBatch(outcome.report);
   for (size_t index = 0; index < jobs.size(); ++index) {
     Job& job = jobs[index];
@@ -134,25 +186,45 @@ absl::Status Engine::RunTogether(Lane& lane, std::span<Job> jobs) {
     job.Finish(values.ok() ? absl::StatusOr<Reply>(job.request->TakeReply(outcome.timing))
                            : values);
   }
-  return absl::OkStatus();
 }
 
-absl::StatusOr<Lane::Outcome> Engine::RunOnDevice(Lane& lane,
-                                                  std::span<const Request* const> batch) {
-  std::unique_lock turn(turnstile_);
-  std::shared_lock shared(device_access_);
-  turn.unlock();
-  absl::StatusOr<Lane::Outcome> outcome = lane.Run(batch);
-  shared.unlock();
-  if (batch.size() > 1 || !absl::IsResourceExhausted(outcome.status())) return outcome;
+void Engine::RunHuge(Worker& worker, Job& job) {
+  RunBatch(worker.lane, {&job, 1}, [&](absl::Duration slice_time) -> absl::Status {
+    ABSL_RETURN_IF_ERROR(CheckStillWanted(job));
+    // Equal time for both sides, so that neither starves.
+    RunSmallBatches(worker, absl::Now() + slice_time);
+    return absl::OkStatus();
+  });
+  {
+    const std::scoped_lock lock(mutex_);
+    running_huge_.erase(job.ticket);
+  }
+  RunBatch(worker.lane, worker.postponed);
+  worker.postponed.clear();
+}
 
-  // Other batches or idle weights may hold the memory that this request lacks.
-  turn.lock();
-  const std::scoped_lock alone(device_access_);
-  outcome = lane.Run(batch);
-  if (!absl::IsResourceExhausted(outcome.status())) return outcome;
-  weights_.EvictUnused();
-  return lane.Run(batch);
+absl::Status Engine::CheckStillWanted(const Job& huge) const {
+  if (absl::Now() >= huge.deadline) {
+    return absl::DeadlineExceededError("the deadline passed while the request was running");
+  }
+  const std::scoped_lock lock(mutex_);
+  return {running_huge_.at(huge.ticket), "the request was dropped while it was running"};
+}
+
+void Engine::RunSmallBatches(Worker& worker, absl::Time until) {
+  while (worker.postponed.empty()) {
+    std::vector<Job> batch = NextBatch(std::unique_lock(mutex_), /*small_only=*/true);
+    if (batch.empty()) return;
+    const absl::Time start = absl::Now();
+    // This thread already has access to the device, and cannot wait for memory that it holds.
+    absl::StatusOr<Lane::Outcome> outcome = worker.side_lane.Run(RequestsOf(batch));
+    if (outcome.ok()) {
+      Complete(batch, start, *std::move(outcome));
+    } else {
+      worker.postponed = std::move(batch);
+    }
+    if (absl::Now() >= until) return;
+  }
 }
 
 }  // namespace deformd::server

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <condition_variable>
 #include <memory>
 #include <mutex>
@@ -19,6 +20,7 @@ struct EngineOptions {
   BatchLimits batch = {};
   int64_t cache_bytes = 0;  // 0 for an eighth of the smaller pool.
   int lanes = 0;            // Batches in flight; 0 for one on a CPU and three on a GPU.
+  double max_work = 1e14;   // Multiply-adds in one request.
 };
 
 struct EngineStats {
@@ -57,12 +59,17 @@ class Engine {
   absl::StatusOr<Ticket> Submit(std::unique_ptr<Request> request, Urgency urgency,
                                 OnReply on_reply);
 
-  // Ends a request with `reason` if it is still queued.
+  // Ends a queued request with `reason`, and a huge one that is running with that code after its
+  // current slice. Any other runs to its end.
   void Cancel(Ticket ticket, const absl::Status& reason);
+
+  // How long a request that found no room should wait: about until another batch has ended.
+  absl::Duration RetryAfter() const;
 
   const Device& device() const { return device_; }
   Observer& observer() const { return observer_; }
   const MemoryLimits& limits() const { return limits_; }
+  double max_work() const { return max_work_; }
   EngineStats stats() const;
 
  private:
@@ -72,30 +79,52 @@ class Engine {
 
     std::unique_ptr<Request> request;
     OnReply on_reply;
+    Ticket ticket;
     absl::Time queued_at;
+    absl::Time deadline;
+    bool huge;
   };
 
-  Engine(Device& device, Observer& observer, const MemoryLimits& limits, BatchLimits batch,
-         std::unique_ptr<Stream> weights_stream);
+  // What one thread runs batches on.
+  struct Worker {
+    Lane lane;
+    Lane side_lane;                   // For small batches, between the slices of a huge request.
+    std::vector<Job> postponed = {};  // A batch that failed there, to run again afterwards.
+  };
 
-  void Serve(Lane lane);
+  Engine(Device& device, Observer& observer, const MemoryLimits& limits,
+         const EngineOptions& options, std::unique_ptr<Stream> weights_stream);
+
+  void Serve(Worker worker);
+  // Ends the requests that have expired and takes the next batch, releasing `lock`.
+  std::vector<Job> NextBatch(std::unique_lock<std::mutex> lock, bool small_only);
   std::vector<Job> TakeJobs(const std::vector<Ticket>& tickets);
-  void RunBatch(Lane& lane, std::span<Job> batch);
-  // Finishes all of the jobs, or fails and finishes none.
-  absl::Status RunTogether(Lane& lane, std::span<Job> jobs);
-  absl::StatusOr<Lane::Outcome> RunOnDevice(Lane& lane, std::span<const Request* const> batch);
+
+  void RunBatch(Lane& lane, std::span<Job> batch, const Lane::Pause& pause = nullptr);
+  absl::StatusOr<Lane::Outcome> RunOnDevice(Lane& lane, std::span<const Request* const> batch,
+                                            const Lane::Pause& pause);
+  void Complete(std::span<Job> jobs, absl::Time start, Lane::Outcome outcome);
+
+  void RunHuge(Worker& worker, Job& job);
+  absl::Status CheckStillWanted(const Job& huge) const;
+  // Runs those that are waiting, and starts no second one after `until`.
+  void RunSmallBatches(Worker& worker, absl::Time until);
 
   Device& device_;
   Observer& observer_;
   const MemoryLimits limits_;
+  const double max_work_;
   Admission admission_;
   PackedWeights weights_;
 
-  mutable std::mutex mutex_;  // Guards the queue, its jobs and `stopping_`.
+  mutable std::mutex mutex_;  // Guards the members down to `stopping_`.
   std::condition_variable wake_;
   BatchQueue queue_;
   std::unordered_map<Ticket, Job> jobs_;
+  std::unordered_map<Ticket, absl::StatusCode> running_huge_;  // Not OK once cancelled.
   bool stopping_ = false;
+
+  std::atomic<int64_t> last_batch_micros_ = 0;
 
   // Batches share the device, except one that needs all of its memory. That one holds the
   // turnstile while it waits, so that later batches cannot starve it.

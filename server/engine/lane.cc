@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include <absl/time/clock.h>
+
 #include "kernels/core/error.h"
 #include "server/engine/device_mirror.h"
 
@@ -61,10 +63,10 @@ absl::StatusOr<Lane> Lane::Create(Device& device, PackedWeights& weights) {
   return lane;
 }
 
-absl::StatusOr<Lane::Outcome> Lane::Run(std::span<const Request* const> batch) {
+absl::StatusOr<Lane::Outcome> Lane::Run(std::span<const Request* const> batch, const Pause& pause) {
   Work work{batch, DeviceMirror(device_, *stream_)};
   ABSL_RETURN_IF_ERROR(Allocate(work));
-  absl::Status status = Enqueue(work);
+  absl::Status status = Enqueue(work, pause);
   // Also after a failure, since what was queued before it still uses the buffers.
   status.Update(stream_->Synchronize());
   ABSL_RETURN_IF_ERROR(status);
@@ -88,6 +90,11 @@ absl::Status Lane::Allocate(Work& work) {
   for (const Request* request : work.batch) work.items.push_back(work.ItemFor(*request));
 
   ABSL_ASSIGN_OR_RETURN(work.launch, work.leader().kernel->Prepare(work.problems));
+  const int64_t needed = work.launch->scratch_bytes() + work.leader().batch_bytes();
+  if (needed > pool_bytes_) {
+    return absl::OutOfRangeError(absl::StrCat("with its scratch memory the request needs ", needed,
+                                              " bytes, expected at most ", pool_bytes_));
+  }
   ABSL_ASSIGN_OR_RETURN(work.scratch, device_.Allocate(work.launch->scratch_bytes(), *stream_));
   return absl::OkStatus();
 }
@@ -104,7 +111,7 @@ absl::Status Lane::FindWeights(Work& work) {
   return absl::OkStatus();
 }
 
-absl::Status Lane::Enqueue(Work& work) {
+absl::Status Lane::Enqueue(Work& work, const Pause& pause) {
   Stream& stream = *stream_;
   std::byte* const packed = work.packed ? work.packed->data() : nullptr;
   ABSL_RETURN_IF_ERROR(stream.Record(*marks_[0]));
@@ -113,11 +120,23 @@ absl::Status Lane::Enqueue(Work& work) {
   if (work.packs) {
     ABSL_RETURN_IF_ERROR(work.leader().kernel->Pack(work.items.front(), packed, stream));
   }
-  ABSL_RETURN_IF_ERROR(
-      RunAllSlices(*work.launch, {work.items, packed, work.scratch.data()}, stream));
+  ABSL_RETURN_IF_ERROR(RunSlices(*work.launch, {work.items, packed, work.scratch.data()}, pause));
   ABSL_RETURN_IF_ERROR(stream.Record(*marks_[2]));
   ABSL_RETURN_IF_ERROR(work.mirror.Copy(DeviceMirror::kDown));
   return stream.Record(*marks_[3]);
+}
+
+absl::Status Lane::RunSlices(const Launch& launch, const LaunchMemory& memory, const Pause& pause) {
+  if (!pause) return RunAllSlices(launch, memory, *stream_);
+  for (int64_t slice = 0; slice < launch.slice_count(); ++slice) {
+    const absl::Time start = absl::Now();
+    ABSL_RETURN_IF_ERROR(launch.RunSlice(slice, memory, *stream_));
+    if (slice + 1 == launch.slice_count()) break;
+    // Work that is queued on a GPU cannot be taken back.
+    ABSL_RETURN_IF_ERROR(stream_->Synchronize());
+    ABSL_RETURN_IF_ERROR(pause(absl::Now() - start));
+  }
+  return absl::OkStatus();
 }
 
 absl::StatusOr<Lane::Outcome> Lane::Collect(const Work& work) const {

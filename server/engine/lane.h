@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <functional>
 #include <memory>
 #include <span>
 #include <vector>
@@ -22,24 +23,31 @@ class Lane {
     std::vector<uint64_t> faults;  // One for each request.
   };
 
+  // Called between slices, while the stream is idle, with how long the last one took. An error
+  // ends the launch.
+  using Pause = std::function<absl::Status(absl::Duration slice_time)>;
+
   static absl::StatusOr<Lane> Create(Device& device, PackedWeights& weights);
 
   // Runs sealed requests with equal batch keys as one launch. Whether or not that succeeds, the
   // device has finished with their memory on return.
-  absl::StatusOr<Outcome> Run(std::span<const Request* const> batch);
+  absl::StatusOr<Outcome> Run(std::span<const Request* const> batch, const Pause& pause = nullptr);
 
  private:
   struct Work;
 
-  Lane(Device& device, PackedWeights& weights) : device_(device), weights_(weights) {}
+  Lane(Device& device, PackedWeights& weights)
+      : device_(device), weights_(weights), pool_bytes_(device.device_usage().limit) {}
 
   absl::Status Allocate(Work& work);
   absl::Status FindWeights(Work& work);
-  absl::Status Enqueue(Work& work);
+  absl::Status Enqueue(Work& work, const Pause& pause);
+  absl::Status RunSlices(const Launch& launch, const LaunchMemory& memory, const Pause& pause);
   absl::StatusOr<Outcome> Collect(const Work& work) const;
 
   Device& device_;
   PackedWeights& weights_;
+  int64_t pool_bytes_;
   std::unique_ptr<Stream> stream_;
   std::array<std::unique_ptr<Event>, 4> marks_;  // Around the three phases.
 };

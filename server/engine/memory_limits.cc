@@ -17,16 +17,19 @@ absl::StatusOr<MemoryLimits> DivideMemory(const Device& device, int64_t cache_by
     return InvalidArgument("the cache is ", cache_bytes, " bytes, expected at most ",
                            smaller_pool / 4, ", a quarter of the smaller memory pool");
   }
+  // Transports hold these bytes outside the pool, so the budget leaves as much of it unused.
+  const int64_t lookahead = host_pool / 16;
+  const int64_t uncached = host_pool - lookahead - cache_bytes;
   // A CPU's one pool also holds packed weights and scratch memory.
-  const int64_t budget = device.info().kind == DeviceKind::kCpu
-                             ? (host_pool - 2 * cache_bytes) / 3 * 2
-                             : host_pool - cache_bytes;
+  const int64_t budget =
+      device.info().kind == DeviceKind::kCpu ? (uncached - cache_bytes) / 3 * 2 : uncached;
   return MemoryLimits{
       .budget_bytes = budget,
       // Pool blocks round sizes up by as much as a quarter.
       .request_bytes = std::min(budget / 4 * 3, device_pool / 2),
       .cache_bytes = cache_bytes,
       .slice_bytes = std::min(PlanOptions().slice_bytes, device_pool / 16),
+      .lookahead_bytes = lookahead,
   };
 }
 

@@ -63,10 +63,20 @@ void Declare(CLI::App& app, Flags& flags) {
   AddCount(app, "--max-batch", flags.engine.batch.max_requests,
            "Requests in one launch; 1 turns batching off [64]", 1024);
   AddSize(app, "--max-batch-bytes", flags.engine.batch.max_bytes,
-          "Inputs and outputs in one launch; a larger request runs alone [32MiB]", 1);
+          "Inputs and outputs in one launch; a larger request runs alone, in slices [32MiB]", 1);
   AddCount(app, "--lanes", flags.engine.lanes, "Batches in flight [1 on a CPU, 3 on a GPU]", 16);
   AddSize(app, "--max-message", flags.rpc.max_message_bytes,
           "The largest gRPC message; larger tensors need chunks [64MiB]", 4 * kMiB, 1024 * kMiB);
+  AddCount(app, "--max-streams", flags.rpc.max_streams, "Stream calls open at once [256]", 65536);
+  app.add_option("--max-work", flags.engine.max_work, "Multiply-adds in one request [1e14]")
+      ->check(CLI::PositiveNumber)
+      ->option_text("N");
+  app.add_option_function<double>(
+         "--stall-seconds",
+         [&](double seconds) { flags.rpc.stall_timeout = absl::Seconds(seconds); },
+         "How long a client that stops sending or reading keeps its memory [30]")
+      ->check(CLI::Range(0.1, 86400.0))
+      ->option_text("SECONDS");
   app.add_option("--drain-seconds", flags.drain_seconds,
                  "How long accepted work may take after SIGTERM or SIGINT [20]")
       ->check(CLI::Range(0.0, 3600.0))

@@ -1,4 +1,4 @@
 deformd_library(rpc
   SOURCES call.cc messages.cc outbox.cc rpc_server.cc stream_session.cc
   PUBLIC deformd::engine
-  PRIVATE deformd::proto gRPC::grpc++_reflection)
+  PRIVATE absl::check deformd::proto gRPC::grpc++_reflection)

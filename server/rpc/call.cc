@@ -11,6 +11,9 @@ namespace {
 // More than a response's names, shapes and timing can take.
 constexpr int64_t kEnvelopeBytes = 4 << 10;
 
+// A sender of less than this in a stall timeout has stalled, so a trickle cannot hold memory.
+constexpr int64_t kProgressBytes = 64 << 10;
+
 }  // namespace
 
 void Call::Start(const v1::RunRequest& message) {
@@ -37,7 +40,7 @@ void Call::Abort(const absl::Status& reason) {
   arriving_.reset();
   const std::optional<Ticket> ticket = ticket_;
   lock.unlock();
-  if (ticket) engine_.Cancel(*ticket, reason);
+  if (ticket) frontend_.engine.Cancel(*ticket, reason);
   Finish(reason);
 }
 
@@ -51,27 +54,26 @@ void Call::Advance(absl::FunctionRef<absl::Status()> step) {
 }
 
 absl::Status Call::Admit(const v1::RunRequest& message) {
-  const bool streamed = !terms_.max_message_bytes;
   ABSL_ASSIGN_OR_RETURN(op_, FindOperator(message.op()));
-  const absl::StatusOr<RequestHead> head = DecodeRequest(message, streamed);
+  const absl::StatusOr<RequestHead> head = DecodeRequest(message, terms_.streamed);
   ABSL_RETURN_IF_ERROR(WithContext(message.op(), head.status()));
-  ABSL_ASSIGN_OR_RETURN(
-      Plan plan, engine_.PlanFor(message.op(), head->inputs, head->attributes, head->outputs));
+  ABSL_ASSIGN_OR_RETURN(Plan plan, frontend_.engine.PlanFor(message.op(), head->inputs,
+                                                            head->attributes, head->outputs));
   ABSL_RETURN_IF_ERROR(CheckResultFits(plan));
-  ABSL_ASSIGN_OR_RETURN(arriving_, engine_.Admit(std::move(plan), head->cache_refs));
+  ABSL_ASSIGN_OR_RETURN(arriving_, frontend_.engine.Admit(std::move(plan), head->cache_refs));
   priority_ = head->priority;
   for (const v1::Tensor& tensor : message.inputs()) {
     input_names_.emplace_back(tensor.name());
     ABSL_RETURN_IF_ERROR(Receive(tensor.name(), tensor.data()));
   }
-  if (streamed && terms_.deadline != absl::InfiniteFuture()) WatchDeadline();
-  return absl::OkStatus();
+  last_progress_ = absl::Now();
+  return terms_.streamed ? Watch() : absl::OkStatus();
 }
 
 absl::Status Call::CheckResultFits(const Plan& plan) const {
-  if (!terms_.max_message_bytes) return absl::OkStatus();
+  if (terms_.streamed) return absl::OkStatus();
   const int64_t bytes = TotalBytes(plan.problem.outputs);
-  const int64_t limit = *terms_.max_message_bytes - kEnvelopeBytes;
+  const int64_t limit = frontend_.max_message_bytes - kEnvelopeBytes;
   if (bytes <= limit) return absl::OkStatus();
   return absl::OutOfRangeError(absl::StrCat(plan.op->schema.name, ": the outputs hold ", bytes,
                                             " bytes, expected at most ", limit,
@@ -83,25 +85,36 @@ absl::Status Call::Receive(std::string_view input, const absl::Cord& data) {
   if (!arriving_) return InvalidArgument("input ", Quote(input), " has a chunk beyond its end");
   ABSL_ASSIGN_OR_RETURN(const std::span<std::byte> target, arriving_->Receive(input, data.size()));
   CopyCord(data, target);
-  received_bytes_ += std::ssize(target);
+  const int64_t before = received_bytes_.fetch_add(std::ssize(target));
+  if (received_bytes_ / kProgressBytes > before / kProgressBytes) last_progress_ = absl::Now();
   return absl::OkStatus();
 }
 
 absl::Status Call::Submit() {
-  ABSL_ASSIGN_OR_RETURN(ticket_,
-                        engine_.Submit(std::move(arriving_), {priority_, terms_.deadline},
+  ABSL_ASSIGN_OR_RETURN(
+      ticket_, frontend_.engine.Submit(std::move(arriving_), {priority_, terms_.deadline},
                                        std::bind_front(&Call::Finish, shared_from_this())));
   return absl::OkStatus();
 }
 
-void Call::WatchDeadline() {
-  // gRPC takes a time before 1970 to mean never.
-  const auto deadline = absl::ToChronoTime(std::max(terms_.deadline, arrival_));
-  alarm_.emplace().Set(deadline, [weak = weak_from_this()](bool rang) {
-    if (const std::shared_ptr<Call> call = rang ? weak.lock() : nullptr) {
-      call->Abort(absl::DeadlineExceededError("the request's timeout passed"));
-    }
-  });
+absl::Status Call::Watch() {
+  const absl::Time stall = arriving_ && !arriving_->complete()
+                               ? last_progress_ + frontend_.stall_timeout
+                               : absl::InfiniteFuture();
+  const absl::Time now = absl::Now();
+  if (now >= terms_.deadline) return absl::DeadlineExceededError("the request's timeout passed");
+  if (now >= stall) {
+    return absl::AbortedError(absl::StrCat("the request's chunks stalled for ",
+                                           absl::FormatDuration(frontend_.stall_timeout)));
+  }
+  if (const absl::Time next = std::min(terms_.deadline, stall); next != absl::InfiniteFuture()) {
+    alarm_ = frontend_.alarms.Set(next, [weak = weak_from_this()] {
+      if (const std::shared_ptr<Call> call = weak.lock()) {
+        call->Advance([&] { return call->Watch(); });
+      }
+    });
+  }
+  return absl::OkStatus();
 }
 
 void Call::Finish(absl::StatusOr<Reply> reply) {
@@ -114,9 +127,11 @@ void Call::Finish(absl::StatusOr<Reply> reply) {
     for (const Reply::Output& output : reply->outputs) report.sent_bytes += output.spec.bytes();
     result = EncodeReply(*reply);
   } else {
-    result = reply.status();
+    absl::Status failure = reply.status();
+    if (absl::IsResourceExhausted(failure)) SetRetryHint(frontend_.engine.RetryAfter(), failure);
+    result = failure;
   }
-  engine_.observer().OnRequest(report);
+  frontend_.engine.observer().OnRequest(report);
   std::exchange(on_result_, nullptr)(std::move(result));
 }
 

@@ -7,10 +7,8 @@
 #include <string>
 #include <vector>
 
-#include <grpcpp/alarm.h>
-
 #include "deformd/v1/deformd.pb.h"
-#include "server/engine/engine.h"
+#include "server/rpc/frontend.h"
 
 namespace deformd::server {
 
@@ -22,14 +20,13 @@ class Call : public std::enable_shared_from_this<Call> {
 
   struct Terms {
     absl::Time deadline = absl::InfiniteFuture();
-    // Set for a unary call, whose request and result are one message each. gRPC itself cancels
-    // such a call at its deadline.
-    std::optional<int64_t> max_message_bytes = std::nullopt;
+    // If not, the request and the result are one message each, and gRPC watches the deadline.
+    bool streamed = false;
   };
 
   // `on_result` is called once, on any thread, and perhaps from within the methods below.
-  Call(Engine& engine, Terms terms, OnResult on_result)
-      : engine_(engine), terms_(terms), on_result_(std::move(on_result)) {}
+  Call(Frontend& frontend, Terms terms, OnResult on_result)
+      : frontend_(frontend), terms_(terms), on_result_(std::move(on_result)) {}
 
   // The request runs as soon as these have brought all of its bytes.
   void Start(const v1::RunRequest& message);
@@ -49,10 +46,11 @@ class Call : public std::enable_shared_from_this<Call> {
   absl::Status CheckResultFits(const Plan& plan) const;
   absl::Status Receive(std::string_view input, const absl::Cord& data);
   absl::Status Submit();
-  void WatchDeadline();
+  // Fails a streamed request that is past its deadline or has stalled, or else sets the alarm.
+  absl::Status Watch();
   void Finish(absl::StatusOr<Reply> reply);
 
-  Engine& engine_;
+  Frontend& frontend_;
   const Terms terms_;
   const absl::Time arrival_ = absl::Now();
 
@@ -68,7 +66,8 @@ class Call : public std::enable_shared_from_this<Call> {
   std::vector<std::string> input_names_;  // In the client's order.
   std::unique_ptr<Request> arriving_;
   std::optional<Ticket> ticket_;
-  std::optional<grpc::Alarm> alarm_;
+  absl::Time last_progress_;
+  std::unique_ptr<grpc::Alarm> alarm_;
 };
 
 }  // namespace deformd::server

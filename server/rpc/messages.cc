@@ -1,5 +1,10 @@
 #include "server/rpc/messages.h"
 
+#include <absl/log/check.h>
+#include <google/protobuf/io/coded_stream.h>
+#include <google/protobuf/wire_format_lite.h>
+#include <grpcpp/impl/proto_utils.h>
+
 #include "kernels/core/error.h"
 #include "kernels/core/version.h"
 #include "kernels/ops/registry.h"
@@ -7,6 +12,61 @@
 
 namespace deformd::server {
 namespace {
+
+using google::protobuf::Descriptor;
+using google::protobuf::FieldDescriptor;
+using Traits = grpc::SerializationTraits<google::protobuf::Message>;
+
+// Walks a message's encoding, building nothing.
+class HeadScanner {
+ public:
+  explicit HeadScanner(grpc::ByteBuffer& wire) : reader_(&wire) {}
+
+  // False if it is malformed or its head is too long.
+  // NOLINTNEXTLINE(misc-no-recursion): no message of the API contains its own type.
+  bool Scan(const Descriptor& type) {
+    using Wire = google::protobuf::internal::WireFormatLite;
+    while (const uint32_t tag = input_.ReadTag()) {
+      const FieldDescriptor* const field = type.FindFieldByNumber(Wire::GetTagFieldNumber(tag));
+      if (field == nullptr || Wire::GetTagWireType(tag) != Wire::WIRETYPE_LENGTH_DELIMITED) {
+        if (!Wire::SkipField(&input_, tag) || too_long()) return false;
+        continue;
+      }
+      int bytes = 0;
+      if (!input_.ReadVarintSizeAsInt(&bytes)) return false;
+      if (field->message_type() != nullptr) {
+        const auto outer = input_.PushLimit(bytes);
+        if (!Scan(*field->message_type())) return false;
+        input_.PopLimit(outer);
+      } else {
+        if (!input_.Skip(bytes)) return false;
+        if (field->name() == "data") element_bytes_ += bytes;
+      }
+      if (too_long()) return false;
+    }
+    return input_.ConsumedEntireMessage();
+  }
+
+  bool too_long() const { return input_.CurrentPosition() - element_bytes_ > kMaxHeadBytes; }
+
+ private:
+  grpc::ProtoBufferReader reader_;
+  google::protobuf::io::CodedInputStream input_{&reader_};
+  int element_bytes_ = 0;
+};
+
+absl::Status Malformed(const Descriptor& type) {
+  return InvalidArgument("the message is not a valid ", type.full_name());
+}
+
+absl::Status CheckHead(grpc::ByteBuffer& wire, const Descriptor& type) {
+  if (wire.Length() <= kMaxHeadBytes) return absl::OkStatus();
+  HeadScanner scanner(wire);
+  if (scanner.Scan(type)) return absl::OkStatus();
+  if (!scanner.too_long()) return Malformed(type);
+  return InvalidArgument("the message has too many names, shapes or attributes, expected at most ",
+                         kMaxHeadBytes, " bytes besides its tensors' elements");
+}
 
 // Its errors continue "input 'mask' ".
 absl::Status DecodeInput(const v1::Tensor& tensor, bool chunks_allowed, RequestHead& head) {
@@ -64,6 +124,22 @@ void DescribeOperator(const OpSchema& schema, v1::Operator& info) {
 
 }  // namespace
 
+absl::Status Parse(grpc::ByteBuffer& wire, google::protobuf::Message& message) {
+  const Descriptor& type = *message.GetDescriptor();
+  absl::Status status = CheckHead(wire, type);
+  if (status.ok() && !Traits::Deserialize(&wire, &message).ok()) status = Malformed(type);
+  wire.Clear();
+  return status;
+}
+
+grpc::ByteBuffer Serialize(const google::protobuf::Message& message) {
+  grpc::ByteBuffer wire;
+  bool owned = false;
+  // It fails only at 2 GiB, twice the largest message limit.
+  CHECK(Traits::Serialize(message, &wire, &owned).ok());
+  return wire;
+}
+
 absl::StatusOr<RequestHead> DecodeRequest(const v1::RunRequest& request, bool chunks_allowed) {
   RequestHead head;
   for (const v1::Tensor& tensor : request.inputs()) {
@@ -99,14 +175,19 @@ v1::RunResponse EncodeReply(const Reply& reply) {
   return response;
 }
 
-v1::DescribeResponse DescribeServer(const Engine& engine, int64_t max_message_bytes) {
+v1::DescribeResponse DescribeServer(const Frontend& frontend) {
+  const Engine& engine = frontend.engine;
   v1::DescribeResponse response;
   response.set_version(Version());
   response.mutable_device()->set_id(engine.device().info().id);
   response.mutable_device()->set_model(engine.device().info().model);
-  response.mutable_limits()->set_max_message_bytes(max_message_bytes);
-  response.mutable_limits()->set_max_request_bytes(engine.limits().request_bytes);
-  response.mutable_limits()->set_max_rank(kMaxRank);
+  v1::Limits& limits = *response.mutable_limits();
+  limits.set_max_message_bytes(frontend.max_message_bytes);
+  limits.set_max_request_bytes(engine.limits().request_bytes);
+  limits.set_max_rank(kMaxRank);
+  limits.set_max_work(engine.max_work());
+  limits.set_max_streams(frontend.max_streams);
+  *limits.mutable_stall_timeout() = ToProto(frontend.stall_timeout);
   for (const Operator& op : Operators()) DescribeOperator(op.schema, *response.add_operators());
   return response;
 }

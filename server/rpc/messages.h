@@ -5,10 +5,22 @@
 #include <string>
 #include <vector>
 
+#include <grpcpp/support/byte_buffer.h>
+
 #include "deformd/v1/deformd.pb.h"
-#include "server/engine/engine.h"
+#include "server/rpc/frontend.h"
 
 namespace deformd::server {
+
+// The most that a client's message may hold besides its tensors' elements.
+inline constexpr int kMaxHeadBytes = 64 << 10;
+
+// Empties `wire`. It checks kMaxHeadBytes first, because parsing makes an object of a hundred bytes
+// from every two that describe an empty tensor.
+absl::Status Parse(grpc::ByteBuffer& wire, google::protobuf::Message& message);
+
+// The result shares the tensors' bytes.
+grpc::ByteBuffer Serialize(const google::protobuf::Message& message);
 
 // All of a request but its operator's name and its bytes.
 struct RequestHead {
@@ -25,6 +37,6 @@ absl::StatusOr<RequestHead> DecodeRequest(const v1::RunRequest& request, bool ch
 // The response shares the reply's memory.
 v1::RunResponse EncodeReply(const Reply& reply);
 
-v1::DescribeResponse DescribeServer(const Engine& engine, int64_t max_message_bytes);
+v1::DescribeResponse DescribeServer(const Frontend& frontend);
 
 }  // namespace deformd::server

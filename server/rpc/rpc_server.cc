@@ -16,59 +16,55 @@
 #include "proto/convert.h"
 #include "server/rpc/messages.h"
 #include "server/rpc/stream_session.h"
+#include "server/rpc/unary_call.h"
 
 namespace deformd::server {
 namespace {
 
-class UnaryCall final : public grpc::ServerUnaryReactor {
+// How far a client may send ahead of a call's reader.
+constexpr int64_t kMinLookahead = kFirstWindowBytes;
+constexpr int64_t kMaxLookahead = 2 << 20;
+
+int MaxStreams(const Engine& engine, const RpcOptions& options) {
+  return std::clamp<int64_t>(engine.limits().lookahead_bytes / kMinLookahead, 1,
+                             options.max_streams);
+}
+
+class RefusedStream final : public StreamReactor {
  public:
-  UnaryCall(Engine& engine, const Call::Terms& terms, v1::RunResponse& response)
-      : deadline_(terms.deadline),
-        call_(std::make_shared<Call>(engine, terms,
-                                     [this, &response](absl::StatusOr<v1::RunResponse> result) {
-                                       const grpc::Status status = ToGrpc(result.status());
-                                       if (result.ok()) response = *std::move(result);
-                                       Finish(status);
-                                     })) {}
-
-  void Start(const v1::RunRequest& request) { call_->Start(request); }
-
-  void OnCancel() override {
-    // The client's clock started first, so it gives up just before the deadline seen here.
-    const bool expired = absl::Now() + absl::Milliseconds(10) >= deadline_;
-    call_->Abort(expired ? absl::DeadlineExceededError("the call's deadline passed")
-                         : absl::CancelledError("the call was cancelled"));
-  }
-
+  explicit RefusedStream(const grpc::Status& status) { Finish(status); }
   void OnDone() override { delete this; }
-
- private:
-  const absl::Time deadline_;
-  const std::shared_ptr<Call> call_;
 };
 
-class Service final : public v1::OperatorService::CallbackService {
- public:
-  Service(Engine& engine, int64_t max_message_bytes)
-      : engine_(engine),
-        max_message_bytes_(max_message_bytes),
-        description_(DescribeServer(engine, max_message_bytes)) {}
+using Api = v1::OperatorService;
 
-  grpc::ServerUnaryReactor* Run(grpc::CallbackServerContext* context, const v1::RunRequest* request,
-                                v1::RunResponse* response) override {
-    auto* const call = new UnaryCall(
-        engine_, {absl::FromChrono(context->deadline()), max_message_bytes_}, *response);
-    call->Start(*request);
-    // Its bytes are copied, and gRPC would keep them until the call ends, outside the budget.
-    const_cast<v1::RunRequest*>(request)->clear_inputs();
-    return call;
+class Service final
+    : public Api::WithRawCallbackMethod_Run<
+          Api::WithRawCallbackMethod_Stream<Api::WithCallbackMethod_Describe<Api::Service>>> {
+ public:
+  Service(Engine& engine, const RpcOptions& options)
+      : frontend_{engine, options.max_message_bytes, MaxStreams(engine, options),
+                  options.stall_timeout},
+        description_(DescribeServer(frontend_)) {}
+
+  grpc::ServerUnaryReactor* Run(grpc::CallbackServerContext* context,
+                                const grpc::ByteBuffer* request,
+                                grpc::ByteBuffer* response) override {
+    // It is emptied, or gRPC would keep its bytes until the call ends, outside the budget.
+    return UnaryCall::Start(frontend_, *context, *const_cast<grpc::ByteBuffer*>(request),
+                            *response);
   }
 
-  grpc::ServerBidiReactor<v1::StreamRequest, v1::StreamResponse>* Stream(
-      grpc::CallbackServerContext* /*context*/) override {
-    const auto session = StreamSession::Open(engine_);
+  StreamReactor* Stream(grpc::CallbackServerContext* context) override {
     const std::scoped_lock lock(mutex_);
     std::erase_if(sessions_, [](const auto& other) { return other.expired(); });
+    if (std::ssize(sessions_) >= frontend_.max_streams) {
+      absl::Status busy = absl::ResourceExhaustedError(absl::StrCat(
+          "the server is busy: all of its ", frontend_.max_streams, " streams are open"));
+      SetRetryHint(frontend_.engine.RetryAfter(), busy);
+      return new RefusedStream(Ending(busy, *context));
+    }
+    const auto session = StreamSession::Open(frontend_, *context);
     sessions_.push_back(session);
     if (draining_) session->Drain();
     return session.get();
@@ -93,8 +89,7 @@ class Service final : public v1::OperatorService::CallbackService {
   }
 
  private:
-  Engine& engine_;
-  const int64_t max_message_bytes_;
+  Frontend frontend_;
   const v1::DescribeResponse description_;
   std::mutex mutex_;
   std::vector<std::weak_ptr<StreamSession>> sessions_;
@@ -105,10 +100,16 @@ void SetLimits(const RpcOptions& options, const Engine& engine, grpc::ServerBuil
   builder.SetMaxReceiveMessageSize(options.max_message_bytes);
   builder.AddChannelArgument(GRPC_ARG_MAX_ALLOWED_INCOMING_CONNECTIONS, options.max_connections);
   builder.AddChannelArgument(GRPC_ARG_MAX_CONCURRENT_STREAMS, options.max_calls_per_connection);
+  const int lookahead = std::clamp(engine.limits().lookahead_bytes / MaxStreams(engine, options),
+                                   kMinLookahead, kMaxLookahead);
   // Probing would grow the lookahead without bound. It also tunes the frame size, now set by hand.
   builder.AddChannelArgument(GRPC_ARG_HTTP2_BDP_PROBE, 0);
-  builder.AddChannelArgument(GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, options.lookahead_bytes);
-  builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_FRAME_SIZE, options.lookahead_bytes);
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, lookahead);
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_FRAME_SIZE, lookahead);
+  // Cancelling a call frees nothing that a full socket is holding back. These close its connection.
+  const int patience = absl::ToInt64Milliseconds(std::max(options.stall_timeout, absl::Seconds(5)));
+  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, patience);
+  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, patience);
   // A backstop: past it, gRPC resets calls at random.
   const int64_t quota =
       std::max(engine.device().host_usage().limit / 2, int64_t{8} * options.max_message_bytes);
@@ -130,7 +131,7 @@ bool UnixSocketInUse(std::string_view address) {
 class GrpcServer final : public RpcServer {
  public:
   GrpcServer(Engine& engine, const RpcOptions& options)
-      : service_(engine, options.max_message_bytes), address_(options.address) {
+      : service_(engine, options), address_(options.address) {
     grpc::EnableDefaultHealthCheckService(true);
     grpc::reflection::InitProtoReflectionServerBuilderPlugin();
     grpc::ServerBuilder builder;

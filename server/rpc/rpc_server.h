@@ -18,7 +18,10 @@ struct RpcOptions {
   int max_message_bytes = 64 << 20;
   int max_connections = 1024;
   int max_calls_per_connection = 128;
-  int lookahead_bytes = 2 << 20;  // How far a client may send ahead of a call's reader.
+  int max_streams = 256;  // Fewer where the host pool is too small for their lookahead.
+
+  // How long a client that stops sending a request or reading a result keeps its memory.
+  absl::Duration stall_timeout = absl::Seconds(30);
 };
 
 // Serves the native API, gRPC health and reflection.

@@ -4,6 +4,7 @@
 
 #include "kernels/core/error.h"
 #include "proto/convert.h"
+#include "server/rpc/messages.h"
 
 namespace deformd::server {
 namespace {
@@ -16,8 +17,9 @@ absl::Status EmptyFrame() {
 
 }  // namespace
 
-std::shared_ptr<StreamSession> StreamSession::Open(Engine& engine) {
-  std::shared_ptr<StreamSession> session(new StreamSession(engine));
+std::shared_ptr<StreamSession> StreamSession::Open(Frontend& frontend,
+                                                   grpc::CallbackServerContext& context) {
+  std::shared_ptr<StreamSession> session(new StreamSession(frontend, context));
   session->self_ = session;
   const std::scoped_lock lock(session->mutex_);
   session->Pump();
@@ -31,15 +33,20 @@ void StreamSession::Drain() {
 }
 
 void StreamSession::OnReadDone(bool ok) {
-  if (ok) {
-    Dispatch(incoming_);
-    incoming_.Clear();
+  v1::StreamRequest frame;
+  // A frame that cannot be parsed names no request to fail, so it ends the input.
+  const absl::Status parsed = ok ? Parse(incoming_, frame) : absl::OkStatus();
+  const bool ended = !ok || !parsed.ok();
+  if (!ended) {
+    Dispatch(frame);
+  } else if (context_.IsCancelled()) {
+    OnCancel();  // gRPC's own call comes later, too late to tell this from a half-close.
   } else {
     for (const std::shared_ptr<Call>& call : AllCalls()) call->EndInput();
   }
   const std::scoped_lock lock(mutex_);
   reading_ = false;
-  input_ended_ = !ok;
+  if (ended) input_end_ = parsed;
   Pump();
 }
 
@@ -81,10 +88,10 @@ void StreamSession::Dispatch(const v1::StreamRequest& frame) {
 }
 
 void StreamSession::Begin(uint64_t id, const v1::Header& header) {
-  Call::Terms terms;
+  Call::Terms terms{.streamed = true};
   if (header.has_timeout()) terms.deadline = absl::Now() + FromProto(header.timeout());
   const auto call =
-      std::make_shared<Call>(engine_, terms, std::bind_front(&StreamSession::Deliver, self_, id));
+      std::make_shared<Call>(frontend_, terms, std::bind_front(&StreamSession::Deliver, self_, id));
   absl::Status refusal;
   {
     const std::scoped_lock lock(mutex_);
@@ -118,16 +125,34 @@ void StreamSession::Pump() {
   if (finished_) return;
   if (!writing_ && !outbox_.empty()) {
     writing_ = true;
-    outgoing_ = outbox_.NextFrame();
+    outgoing_ = Serialize(outbox_.NextFrame());
+    write_started_ = absl::Now();
+    if (write_alarm_ == nullptr) WatchWrite();
     StartWrite(&outgoing_);
   }
-  if (!writing_ && calls_.empty() && (input_ended_ || draining_ || broken_)) {
+  if (!writing_ && calls_.empty() && (input_end_ || draining_ || broken_)) {
     finished_ = true;
-    Finish(ToGrpc(input_ended_ ? absl::OkStatus() : ShuttingDown()));
-  } else if (!reading_ && !input_ended_ && !broken_ && outbox_.results() < kMaxUnsentResults) {
+    Finish(ToGrpc(input_end_.value_or(ShuttingDown())));
+  } else if (!reading_ && !input_end_ && !broken_ && outbox_.results() < kMaxUnsentResults) {
     reading_ = true;
     StartRead(&incoming_);
   }
+}
+
+void StreamSession::WatchWrite() {
+  write_alarm_.reset();
+  if (!writing_) return;
+  const absl::Time stall = write_started_ + frontend_.stall_timeout;
+  if (absl::Now() >= stall) {
+    context_.TryCancel();
+    return;
+  }
+  write_alarm_ = frontend_.alarms.Set(stall, [weak = std::weak_ptr(self_)] {
+    if (const std::shared_ptr<StreamSession> session = weak.lock()) {
+      const std::scoped_lock lock(session->mutex_);
+      session->WatchWrite();
+    }
+  });
 }
 
 }  // namespace deformd::server

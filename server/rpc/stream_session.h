@@ -3,9 +3,12 @@
 #include <cstdint>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <unordered_map>
 #include <vector>
 
+#include <grpcpp/server_context.h>
+#include <grpcpp/support/byte_buffer.h>
 #include <grpcpp/support/server_callback.h>
 
 #include "server/rpc/call.h"
@@ -13,14 +16,18 @@
 
 namespace deformd::server {
 
+// Frames come unparsed, so that Parse can check them first.
+using StreamReactor = grpc::ServerBidiReactor<grpc::ByteBuffer, grpc::ByteBuffer>;
+
 // One Stream call: it hands each frame to its request's Call, and writes results as they come.
-class StreamSession final : public grpc::ServerBidiReactor<v1::StreamRequest, v1::StreamResponse> {
+class StreamSession final : public StreamReactor {
  public:
   // With this many results unsent, reading stops until the client takes some.
   static constexpr int64_t kMaxUnsentResults = 1024;
 
   // Starts reading. The session keeps itself alive until gRPC is done with it.
-  static std::shared_ptr<StreamSession> Open(Engine& engine);
+  static std::shared_ptr<StreamSession> Open(Frontend& frontend,
+                                             grpc::CallbackServerContext& context);
 
   // Refuses new requests, and ends the stream with UNAVAILABLE once the others have their results.
   void Drain();
@@ -31,7 +38,8 @@ class StreamSession final : public grpc::ServerBidiReactor<v1::StreamRequest, v1
   void OnDone() override;
 
  private:
-  explicit StreamSession(Engine& engine) : engine_(engine) {}
+  StreamSession(Frontend& frontend, grpc::CallbackServerContext& context)
+      : frontend_(frontend), context_(context) {}
 
   void Dispatch(const v1::StreamRequest& frame);
   void Begin(uint64_t id, const v1::Header& header);
@@ -43,10 +51,14 @@ class StreamSession final : public grpc::ServerBidiReactor<v1::StreamRequest, v1
   // runs a reaction from within those.
   void Pump();
 
-  Engine& engine_;
+  // With the lock held, cancels the stream if a write has stalled, or else sets the alarm.
+  void WatchWrite();
+
+  Frontend& frontend_;
+  grpc::CallbackServerContext& context_;  // Valid at least until `finished_`.
   std::shared_ptr<StreamSession> self_;
-  v1::StreamRequest incoming_;
-  v1::StreamResponse outgoing_;
+  grpc::ByteBuffer incoming_;
+  grpc::ByteBuffer outgoing_;
 
   // Never held while entering a Call, which may deliver its result at once.
   std::mutex mutex_;
@@ -54,7 +66,9 @@ class StreamSession final : public grpc::ServerBidiReactor<v1::StreamRequest, v1
   Outbox outbox_;
   bool reading_ = false;
   bool writing_ = false;
-  bool input_ended_ = false;
+  absl::Time write_started_;
+  std::unique_ptr<grpc::Alarm> write_alarm_;  // One serves many writes.
+  std::optional<absl::Status> input_end_;     // OK if the client closed its side.
   bool draining_ = false;
   bool broken_ = false;  // The client is gone.
   bool finished_ = false;

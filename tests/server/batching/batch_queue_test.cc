@@ -47,9 +47,16 @@ TEST(BatchQueueTest, BoundsTheBytesAndRunsALargerRequestAlone) {
   const Tickets all = {queue.Add({"a", 60}), queue.Add({"a", 40}), queue.Add({"a", 1}),
                        queue.Add({"a", 500}), queue.Add({"a", 1})};
   EXPECT_EQ(queue.TakeBatch(), (Tickets{all[0], all[1]}));
-  EXPECT_EQ(queue.TakeBatch(), Tickets{all[2]});
+  EXPECT_EQ(queue.TakeBatch(), (Tickets{all[2], all[4]}));
   EXPECT_EQ(queue.TakeBatch(), Tickets{all[3]});
-  EXPECT_EQ(queue.TakeBatch(), Tickets{all[4]});
+}
+
+TEST(BatchQueueTest, ASmallBatchPassesOverHugeRequests) {
+  BatchQueue queue({.max_bytes = 100});
+  const Tickets all = {queue.Add({"a", 101, Priority::kHigh}), queue.Add({"a", 100})};
+  EXPECT_EQ(queue.TakeSmallBatch(), Tickets{all[1]});
+  EXPECT_EQ(queue.TakeSmallBatch(), Tickets{});
+  EXPECT_EQ(queue.TakeBatch(), Tickets{all[0]});
 }
 
 TEST(BatchQueueTest, HighPriorityLeadsAndTakesItsPeersAlong) {

@@ -122,6 +122,69 @@ TEST_P(EngineTest, CancellingAQueuedRequestFreesItAtOnce) {
   EXPECT_EQ(engine_->stats().queued_requests, 0);
 }
 
+constexpr EngineOptions kTinyBatches = {.batch = {.max_bytes = kKiB}, .lanes = 1};
+
+// Huge by kTinyBatches.
+Append Huge(int64_t slices, std::function<void()> on_slice) {
+  return {.input = std::string(kKiB, 'h'), .on_launch = std::move(on_slice), .slices = slices};
+}
+
+TEST_P(EngineTest, SmallRequestsRunBetweenTheSlicesOfAHugeOne) {
+  Restart(kTinyBatches);
+  BusyLane busy(*engine_);
+  std::string order;
+  const Append call = Huge(3, [&] { order += "H"; });
+  FutureReply huge = Send(call);
+  FutureReply next_huge = Send(Huge(1, [&] { order += "N"; }));
+  FutureReply small = Send({.on_launch = [&] { order += "s"; }});
+  busy.Release();
+  ExpectReply(huge, call.input + call.weight, 1);
+  ExpectReply(small, "inputweight", 1);
+  EXPECT_OK(next_huge.get());
+  EXPECT_EQ(order, "HsHHN");
+}
+
+TEST_P(EngineTest, ASmallRequestWaitsForMemoryThatAHugeOneHolds) {
+  Restart(kTinyBatches);
+  BusyLane busy(*engine_);
+  std::string order;
+  Append call = Huge(3, [&] { order += "H"; });
+  call.scratch_bytes = kPoolBytes / 8 * 5;
+  FutureReply huge = Send(call);
+  FutureReply small =
+      Send({.scratch_bytes = call.scratch_bytes, .on_launch = [&] { order += "s"; }});
+  busy.Release();
+  EXPECT_OK(huge.get());
+  ExpectReply(small, "inputweight", 1);
+  EXPECT_EQ(order, "HHHs");
+}
+
+TEST_P(EngineTest, DropsACancelledHugeRequestAfterItsSlice) {
+  Restart(kTinyBatches);
+  BusyLane busy(*engine_);
+  Ticket ticket = 0;
+  int slices = 0;
+  const Append call = Huge(10, [&] {
+    if (++slices == 2) engine_->Cancel(ticket, absl::CancelledError());
+  });
+  std::promise<StatusCode> code;
+  const auto keep = [&](const auto& reply) { code.set_value(reply.status().code()); };
+  ticket = engine_->Submit(Admit(call).value(), {}, keep).value();
+  busy.Release();
+  EXPECT_EQ(code.get_future().get(), StatusCode::kCancelled);
+  EXPECT_EQ(slices, 2);
+  EXPECT_EQ(engine_->stats().admitted_bytes, 0);
+  engine_.reset();  // Its thread may still be inside `code`.
+}
+
+TEST_P(EngineTest, DropsAnEndlessRequestAtItsDeadline) {
+  Restart(kTinyBatches);
+  const Append endless = Huge(int64_t{1} << 62, [] {});
+  EXPECT_THAT(
+      Send(endless, Weights::kBytes, {.deadline = absl::Now() + absl::Milliseconds(50)}).get(),
+      FailsWith(StatusCode::kDeadlineExceeded));
+}
+
 TEST_P(EngineTest, RefusesTooFewOrTooManyBytes) {
   ASSERT_OK_AND_ASSIGN(auto request, engine_->Admit(Append{"12345"}.MakePlan(), {}));
   ASSERT_OK(request->Receive("input", 3));

@@ -62,7 +62,7 @@ TEST_P(EngineTest, ARequestThatTheDeviceCannotHoldFailsAlone) {
   FutureReply greedy = Send({.scratch_bytes = kPoolBytes});
   FutureReply modest = Send({});
   busy.Release();
-  EXPECT_THAT(greedy.get(), FailsWith(StatusCode::kResourceExhausted));
+  EXPECT_THAT(greedy.get(), FailsWith(StatusCode::kOutOfRange, "scratch memory"));
   EXPECT_EQ(TextOf(modest.get()), "inputweight");
 }
 

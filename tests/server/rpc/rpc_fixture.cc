@@ -12,9 +12,13 @@ namespace deformd::server {
 void RpcTest::Start(Observer& observer) {
   device_ = OpenDevice("cpu", {.host_bytes = kPoolBytes, .threads = 1, .pooling = false}).value();
   engine_ = Engine::Create(*device_, observer).value();
-  server_ =
-      RpcServer::Start(*engine_, {.address = "127.0.0.1:0", .max_message_bytes = kMaxMessageBytes})
-          .value();
+  Listen({});
+}
+
+void RpcTest::Listen(RpcOptions options) {
+  options.address = "127.0.0.1:0";
+  options.max_message_bytes = kMaxMessageBytes;
+  server_ = RpcServer::Start(*engine_, options).value();
   Connect(server_->address());
 }
 
@@ -49,6 +53,10 @@ v1::DescribeResponse RpcTest::Describe() {
 
 void RpcTest::AwaitQueued(int requests) {
   while (engine_->stats().queued_requests != requests) std::this_thread::yield();
+}
+
+void RpcTest::AwaitEmptyBudget() {
+  while (engine_->stats().admitted_bytes > 0) std::this_thread::yield();
 }
 
 v1::RunRequest Encode(const HostRequest& request) {

@@ -23,12 +23,14 @@ class RpcTest : public testing::Test {
   void TearDown() override;
 
   void Start(Observer& observer);
+  void Listen(RpcOptions options);  // In place of the last server.
   void Connect(const std::string& address);
 
   absl::StatusOr<v1::RunResponse> Run(const v1::RunRequest& request);
   v1::DescribeResponse Describe();
 
   void AwaitQueued(int requests);
+  void AwaitEmptyBudget();
 
   Convolutions layer_;
   Recorder recorder_;

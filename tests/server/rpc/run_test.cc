@@ -78,6 +78,64 @@ TEST_F(RpcTest, RefusesAMessageOverTheLimit) {
   EXPECT_THAT(Run(message), FailsWith(StatusCode::kResourceExhausted, "larger than max"));
 }
 
+TEST_F(RpcTest, RefusesALongHeadBeforeParsingIt) {
+  std::array<v1::RunRequest, 4> messages;
+  for (int index = 0; index < 70'000; ++index) {
+    if (index % 2 == 0) messages[0].add_inputs();
+    if (index % 8 == 0) (*messages[1].mutable_attributes())[absl::StrCat(index)];
+    messages[2].add_outputs();
+  }
+  const std::vector<int64_t> ones(70'000, 1);
+  messages[3].add_inputs()->mutable_shape()->Add(ones.begin(), ones.end());
+  for (const v1::RunRequest& message : messages) {
+    EXPECT_THAT(Run(message), IsInvalid("expected at most 65536 bytes besides"));
+  }
+  const HostRequest large = layer_.Next(64, 64);
+  EXPECT_OK(Check(large, Run(Encode(large))));
+}
+
+TEST_F(RpcTest, RefusesTooMuchWorkBeforeAllocating) {
+  const HostRequest request = layer_.Next();
+  const TensorSpec& weight = request.inputs.at("weight").spec();
+  const double work = 6 * 7 * weight.elements();
+  server_.reset();
+  engine_ = Engine::Create(*device_, recorder_, {.max_work = work}).value();
+  Listen({});
+  EXPECT_EQ(Describe().limits().max_work(), work);
+  EXPECT_THAT(Run(Encode(layer_.Next(6, 8))), FailsWith(StatusCode::kOutOfRange, "multiply-adds"));
+  EXPECT_EQ(device_->host_usage().reserved, 0);
+  EXPECT_OK(Run(Encode(request)));
+}
+
+TEST_F(RpcTest, ABusyServerSaysWhenToComeBack) {
+  std::vector<absl::StatusOr<std::unique_ptr<Request>>> admitted;
+  do {
+    admitted.push_back(engine_->Admit(Append{std::string(kMiB, 'x')}.MakePlan(), {}));
+  } while (admitted.back().ok());
+  grpc::ClientContext context;
+  v1::RunResponse response;
+  EXPECT_THAT(FromGrpc(stub_->Run(&context, Encode(LargeOutput(3)), &response)),
+              FailsWith(StatusCode::kResourceExhausted, "busy"));
+  EXPECT_THAT(context.GetServerTrailingMetadata(),
+              testing::Contains(testing::Pair(kRetryTrailer, "5")));
+}
+
+TEST_F(RpcTest, DropsAResponseThatIsNotRead) {
+  Listen({.stall_timeout = absl::Milliseconds(50)});
+  // Run as a stream, since a stub's unary call always reads.
+  grpc::ClientContext context;
+  const auto stream = std::unique_ptr<grpc::ClientReader<v1::RunResponse>>(
+      grpc::internal::ClientReaderFactory<v1::RunResponse>::Create(
+          channel_.get(),
+          {"/deformd.v1.OperatorService/Run", grpc::internal::RpcMethod::SERVER_STREAMING},
+          &context, Encode(LargeOutput(3))));
+  EXPECT_EQ(recorder_.AwaitRequests(1).front().code, StatusCode::kOk);
+  AwaitEmptyBudget();
+  v1::RunResponse response;
+  EXPECT_FALSE(stream->Read(&response));
+  EXPECT_FALSE(stream->Finish().ok());
+}
+
 TEST_F(RpcTest, ACancelledCallLeavesTheQueue) {
   const BusyLane busy(*engine_);
   grpc::ClientContext context;

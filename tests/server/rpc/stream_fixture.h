@@ -52,11 +52,19 @@ class StreamTest : public RpcTest {
 
   void SetUp() override {
     RpcTest::SetUp();
-    stream_ = stub_->Stream(&context_);
+    Open();
+  }
+
+  // Moves to a new server.
+  void Reopen(const RpcOptions& options) {
+    context_->TryCancel();
+    stream_.reset();
+    Listen(options);
+    Open();
   }
 
   void TearDown() override {
-    context_.TryCancel();
+    context_->TryCancel();
     RpcTest::TearDown();
   }
 
@@ -87,11 +95,13 @@ class StreamTest : public RpcTest {
     return FromGrpc(stream_->Finish());
   }
 
-  grpc::ClientContext context_;
+  std::optional<grpc::ClientContext> context_;
   std::unique_ptr<grpc::ClientReaderWriter<v1::StreamRequest, v1::StreamResponse>> stream_;
   int chunks_read_ = 0;
 
  private:
+  void Open() { stream_ = stub_->Stream(&context_.emplace()); }
+
   void Keep(const v1::StreamResponse& frame) {
     if (frame.has_result()) {
       const absl::Status status = StatusFromProto(frame.result());

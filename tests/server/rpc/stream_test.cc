@@ -79,7 +79,9 @@ TEST_F(StreamTest, AdmitsByTheHeaderBeforeAnyChunk) {
   const v1::RunRequest over_half = Chunked(Encode(LargeOutput(20)));
   Send(Header(1, over_half));
   Send(Header(2, over_half));
-  EXPECT_THAT(Await(2), FailsWith(StatusCode::kResourceExhausted, "busy"));
+  const absl::Status refusal = Await(2).status();
+  EXPECT_THAT(refusal, FailsWith(StatusCode::kResourceExhausted, "busy"));
+  EXPECT_GT(RetryHintOf(refusal), absl::ZeroDuration());
   ExpectStreamWorks();
 }
 
@@ -132,11 +134,55 @@ TEST_F(StreamTest, ADisconnectFreesArrivingQueuedAndUnreadWork) {
   Send(Header(3, Encode(layer_.Next())));
   AwaitQueued(1);
   EXPECT_GT(engine_->stats().admitted_bytes, 6 * kMiB);
-  context_.TryCancel();
-  recorder_.AwaitRequests(3);
+  context_->TryCancel();
+  const std::vector<RequestReport> reports = recorder_.AwaitRequests(3);
+  EXPECT_EQ(reports[1].code, StatusCode::kCancelled);
+  EXPECT_EQ(reports[2].code, StatusCode::kCancelled);
   EXPECT_EQ(engine_->stats().queued_requests, 0);
   busy.Release();
-  while (engine_->stats().admitted_bytes > 0) std::this_thread::yield();
+  AwaitEmptyBudget();
+}
+
+TEST_F(StreamTest, DropsOnlyTheRequestThatStalls) {
+  Reopen({.stall_timeout = absl::Milliseconds(200)});
+  BusyLane busy(*engine_);
+  const HostRequest queued = layer_.Next();
+  Send(Header(1, Encode(queued)));
+  Send(Header(2, Chunked(Encode(layer_.Next()))));
+  Send(Chunk(2, 1, absl::Cord("part")));
+  EXPECT_THAT(Await(2), FailsWith(StatusCode::kAborted, "stalled for 200ms"));
+  busy.Release();
+  EXPECT_OK(Check(queued, Await(1)));
+  AwaitEmptyBudget();
+}
+
+TEST_F(StreamTest, CancelsAStreamWhoseReaderStalls) {
+  Reopen({.stall_timeout = absl::Milliseconds(50)});
+  Send(Header(1, Encode(LargeOutput(6))));
+  EXPECT_EQ(recorder_.AwaitRequests(1).front().code, StatusCode::kOk);
+  AwaitEmptyBudget();
+  EXPECT_FALSE(Await(1).ok());
+  EXPECT_THAT(FromGrpc(stream_->Finish()), FailsWith(StatusCode::kCancelled));
+}
+
+TEST_F(StreamTest, RefusesAStreamBeyondTheLimit) {
+  Reopen({.max_streams = 1});
+  ExpectStreamWorks();
+  grpc::ClientContext context;
+  EXPECT_THAT(FromGrpc(stub_->Stream(&context)->Finish()),
+              FailsWith(StatusCode::kResourceExhausted, "streams are open"));
+  EXPECT_TRUE(context.GetServerTrailingMetadata().contains(kRetryTrailer));
+  ExpectStreamWorks();
+}
+
+TEST_F(StreamTest, AFrameWithALongHeadEndsTheInput) {
+  const HostRequest request = layer_.Next();
+  Send(Header(1, Encode(request)));
+  v1::RunRequest crowded;
+  for (int index = 0; index < 40'000; ++index) crowded.add_inputs();
+  Send(Header(2, crowded));
+  EXPECT_OK(Check(request, Await(1)));
+  EXPECT_THAT(End(), IsInvalid("expected at most 65536 bytes"));
 }
 
 TEST_F(StreamTest, StopsReadingFromAClientThatDoesNotRead) {
@@ -193,7 +239,32 @@ TEST_F(StreamTest, ServesOneClientWhileOthersComeAndGo) {
   for (int client = 0; client < 4; ++client) clients.emplace_back(fickle_client);
   for (int round = 0; round < 25; ++round) ExpectStreamWorks();
   clients.clear();
-  while (engine_->stats().admitted_bytes > 0) std::this_thread::yield();
+  AwaitEmptyBudget();
+}
+
+TEST(AlarmsTest, NoneRingsAfterTheirEnd) {
+  std::optional<Alarms> alarms(std::in_place);
+  std::promise<void> entered;
+  std::atomic<bool> ending = false;
+  std::atomic<bool> ended = false;
+  const auto ring = [&] { EXPECT_FALSE(ended); };
+  const auto ringing = alarms->Set(absl::InfinitePast(), [&] {
+    entered.set_value();
+    while (!ending) std::this_thread::yield();
+    std::this_thread::yield();
+    ring();
+  });
+  entered.get_future().wait();
+  const absl::Time later = absl::Now() + absl::Milliseconds(10);
+  const auto pending = alarms->Set(later, ring);
+  ending = true;
+  alarms.reset();
+  ended = true;
+
+  std::promise<void> past;
+  const Alarms others;
+  const auto last = others.Set(later + absl::Milliseconds(10), [&] { past.set_value(); });
+  past.get_future().wait();
 }
 
 TEST(OutboxTest, ASmallResultDoesNotWaitForALargeOne) {

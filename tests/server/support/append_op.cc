@@ -31,11 +31,11 @@ const Operator& AppendOperator() {
 
 class AppendLaunch final : public Launch {
  public:
-  AppendLaunch(int64_t scratch_bytes, std::function<void()> on_launch)
-      : scratch_bytes_(scratch_bytes), on_launch_(std::move(on_launch)) {}
+  AppendLaunch(int64_t scratch_bytes, int64_t slices, std::function<void()> on_launch)
+      : scratch_bytes_(scratch_bytes), slices_(slices), on_launch_(std::move(on_launch)) {}
 
   int64_t scratch_bytes() const override { return scratch_bytes_; }
-  int64_t slice_count() const override { return 1; }
+  int64_t slice_count() const override { return slices_; }
 
   absl::Status RunSlice(int64_t /*slice*/, const LaunchMemory& memory,
                         Stream& stream) const override {
@@ -57,13 +57,14 @@ class AppendLaunch final : public Launch {
 
  private:
   int64_t scratch_bytes_;
+  int64_t slices_;
   std::function<void()> on_launch_;
 };
 
 class AppendKernel final : public Kernel {
  public:
   explicit AppendKernel(const Append& call)
-      : weight_bytes_(std::ssize(call.weight)), on_launch_(call.on_launch) {}
+      : weight_bytes_(std::ssize(call.weight)), slices_(call.slices), on_launch_(call.on_launch) {}
 
   std::string key() const override { return absl::StrCat(weight_bytes_); }
   int64_t packed_bytes() const override { return weight_bytes_; }
@@ -79,11 +80,12 @@ class AppendKernel final : public Kernel {
       scratch_bytes +=
           problem->inputs[kInput]->bytes() + problem->attribute<int64_t>(kScratchBytes);
     }
-    return std::make_unique<AppendLaunch>(scratch_bytes, on_launch_);
+    return std::make_unique<AppendLaunch>(scratch_bytes, slices_, on_launch_);
   }
 
  private:
   int64_t weight_bytes_;
+  int64_t slices_;
   std::function<void()> on_launch_;
 };
 

@@ -19,8 +19,9 @@ struct Append {
   int64_t scratch_bytes = 0;   // Beyond what it uses.
   bool breaks_launch = false;  // After some of the launch's work is queued.
 
-  // Called as a launch is queued. Such a request has a key of its own.
+  // Called as each slice is queued. Such a request has a key of its own.
   std::function<void()> on_launch = nullptr;
+  int64_t slices = 1;  // Each does all of the work. More than one needs `on_launch`.
 
   ByName<HostTensor> Inputs() const;
   Plan MakePlan() const;
