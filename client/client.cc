@@ -1,16 +1,30 @@
 #include "client/client.h"
 
+#include <algorithm>
 #include <future>
+#include <random>
 #include <utility>
+
+#include <absl/time/clock.h>
 
 #include "client/transport/connection_pool.h"
 #include "client/transport/messages.h"
+#include "proto/convert.h"
 
 namespace deformd {
 namespace {
 
 // Every server takes messages of 4 MiB. Larger requests go in chunks.
 constexpr size_t kMaxUnaryBytes = 4'000'000;
+
+constexpr absl::Duration kFirstBackoff = absl::Milliseconds(5);
+constexpr absl::Duration kLongestBackoff = absl::Seconds(1);
+
+// Up to twice as long, so that clients that were refused together do not return together.
+absl::Duration Jitter(absl::Duration wait) {
+  thread_local std::minstd_rand random(std::random_device{}());
+  return wait * std::uniform_real_distribution(1.0, 2.0)(random);
+}
 
 // Calls `start` with a callback, and waits for what that is given.
 template <typename T, typename Start>
@@ -25,13 +39,14 @@ absl::StatusOr<T> Await(const Start& start) {
 
 }  // namespace
 
-// One request, sent again where the server asks for its weights or for a stream.
+// One request, sent again where the server asks for its weights, for a stream or for patience.
 class Client::Call {
  public:
   Call(transport::ConnectionPool& pool, Request request, const CallOptions& options, OnReply done)
       : lease_(pool, options),
         request_(std::move(request)),
         high_priority_(options.high_priority),
+        last_try_(std::min(absl::Now() + options.retry_for, lease_.terms().deadline)),
         done_(std::move(done)) {}
 
   static void Send(std::unique_ptr<Call> call) {
@@ -42,15 +57,23 @@ class Client::Call {
                                           : &transport::Connection::RunInOneMessage;
     (lease.connection().*exchange)(std::move(message), lease.terms(),
                                    [call = std::move(call)](absl::StatusOr<Reply> reply) mutable {
-                                     if (call->PrepareResend(reply.status())) {
-                                       Send(std::move(call));
-                                     } else {
-                                       call->Finish(std::move(reply));
-                                     }
+                                     Continue(std::move(call), std::move(reply));
                                    });
   }
 
  private:
+  static void Continue(std::unique_ptr<Call> call, absl::StatusOr<Reply> reply) {
+    if (call->PrepareResend(reply.status())) {
+      Send(std::move(call));
+    } else if (const absl::Time next = call->NextTry(reply.status()); next < call->last_try_) {
+      const transport::Terms& terms = call->lease_.terms();
+      transport::WaitUntil(next, terms,
+                           [call = std::move(call)]() mutable { Send(std::move(call)); });
+    } else {
+      call->Finish(std::move(reply));
+    }
+  }
+
   v1::RunRequest Encode() {
     v1::RunRequest message = transport::EncodeRequest(request_, high_priority_);
     omitted_weights_ = false;
@@ -60,6 +83,14 @@ class Client::Call {
       transport::EncodeWeight(name, weight, !omit, *message.add_inputs());
     }
     return message;
+  }
+
+  // When to try a busy server again, or never.
+  absl::Time NextTry(const absl::Status& status) {
+    if (!absl::IsResourceExhausted(status)) return absl::InfiniteFuture();
+    const absl::Duration wait = Jitter(std::max(backoff_, RetryHintOf(status)));
+    backoff_ = std::min(2 * backoff_, kLongestBackoff);
+    return absl::Now() + wait;
   }
 
   bool PrepareResend(const absl::Status& status) {
@@ -90,7 +121,9 @@ class Client::Call {
   transport::Lease lease_;
   const Request request_;
   const bool high_priority_;
+  const absl::Time last_try_;
   OnReply done_;
+  absl::Duration backoff_ = kFirstBackoff;
   bool streamed_ = false;
   bool missed_ = false;
   bool omitted_weights_ = false;

@@ -22,6 +22,8 @@ struct CallOptions {
   // Requesting a stop ends the call with CANCELLED.
   std::stop_token stop = {};
   bool high_priority = false;
+  // How long to keep trying a busy server, within the timeout. Zero tries once.
+  absl::Duration retry_for = absl::Minutes(1);
 };
 
 }  // namespace deformd

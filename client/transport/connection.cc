@@ -2,7 +2,11 @@
 
 #include <algorithm>
 #include <limits>
+#include <mutex>
+#include <optional>
 
+#include <absl/strings/numbers.h>
+#include <grpcpp/alarm.h>
 #include <grpcpp/create_channel.h>
 #include <grpcpp/security/credentials.h>
 
@@ -33,7 +37,11 @@ class Exchange {
   grpc::ClientContext& context() { return context_; }
 
   void End(absl::StatusOr<T> result) {
-    if (!result.ok()) result = Explain(result.status());
+    if (!result.ok()) {
+      absl::Status failure = Explain(result.status());
+      SetRetryHint(std::max(RetryHintOf(result.status()), HintInTrailer()), failure);
+      result = failure;
+    }
     Done<T> done = std::move(done_);
     delete this;  // First, since `done` may let the connection go.
     done(std::move(result));
@@ -44,6 +52,15 @@ class Exchange {
     grpc::ClientContext* context;
     void operator()() const { context->TryCancel(); }
   };
+
+  absl::Duration HintInTrailer() const {
+    const auto& trailers = context_.GetServerTrailingMetadata();
+    const auto hint = trailers.find(kRetryTrailer);
+    int64_t milliseconds = 0;
+    const bool valid = hint != trailers.end() &&
+                       absl::SimpleAtoi({hint->second.data(), hint->second.size()}, &milliseconds);
+    return valid ? absl::Milliseconds(milliseconds) : absl::ZeroDuration();
+  }
 
   // Names the address in each error that is about the server rather than the request.
   absl::Status Explain(const absl::Status& status) const {
@@ -154,6 +171,38 @@ class ChunkedExchange final
   absl::Status failure_;
 };
 
+// An alarm that a stop brings forward. It owns itself until it rings.
+class Wait {
+ public:
+  void Start(absl::Time time, const Terms& terms, absl::AnyInvocable<void()> done) {
+    const std::scoped_lock lock(starting_);
+    done_ = std::move(done);
+    alarm_.Set(absl::ToChronoTime(time), [this](bool /*due*/) { End(); });
+    on_caller_stop_.emplace(terms.caller_stop, Cancel{&alarm_});
+    on_client_stop_.emplace(terms.client_stop, Cancel{&alarm_});
+  }
+
+ private:
+  struct Cancel {
+    grpc::Alarm* alarm;
+    void operator()() const { alarm->Cancel(); }
+  };
+
+  void End() {
+    std::unique_lock lock(starting_);
+    absl::AnyInvocable<void()> done = std::move(done_);
+    lock.unlock();
+    delete this;
+    done();
+  }
+
+  std::mutex starting_;
+  absl::AnyInvocable<void()> done_;
+  grpc::Alarm alarm_;
+  std::optional<std::stop_callback<Cancel>> on_caller_stop_;
+  std::optional<std::stop_callback<Cancel>> on_client_stop_;
+};
+
 grpc::ChannelArguments ArgumentsFor(const ClientOptions& options) {
   grpc::ChannelArguments arguments;
   arguments.SetMaxReceiveMessageSize(-1);
@@ -204,6 +253,10 @@ class GrpcConnection final : public Connection {
 };
 
 }  // namespace
+
+void WaitUntil(absl::Time time, const Terms& terms, absl::AnyInvocable<void()> done) {
+  (new Wait)->Start(time, terms, std::move(done));
+}
 
 std::unique_ptr<Connection> Connect(const std::string& address, const ClientOptions& options,
                                     OutputMemory& memory) {

@@ -39,6 +39,9 @@ class Connection {
   virtual void Describe(const Terms& terms, Done<ServerInfo> done) = 0;
 };
 
+// Calls `done` on one of gRPC's threads, at `time` or as soon as `terms` are stopped.
+void WaitUntil(absl::Time time, const Terms& terms, absl::AnyInvocable<void()> done);
+
 // `memory` outlives the connection.
 std::unique_ptr<Connection> Connect(const std::string& address, const ClientOptions& options,
                                     OutputMemory& memory);

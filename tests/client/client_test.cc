@@ -63,6 +63,7 @@ class ScriptedServer final : public v1::OperatorService::Service {
     std::unique_lock lock(mutex_);
     peers.insert(context->peer());
     *reply = response;
+    if (!retry_hint.empty()) context->AddTrailingMetadata(kRetryTrailer, retry_hint);
     lock.unlock();
     return ToGrpc(on_run(*request));
   }
@@ -85,6 +86,7 @@ class ScriptedServer final : public v1::OperatorService::Service {
   };
   v1::RunResponse response = Response(1, "a");
   Frames frames;
+  std::string retry_hint;
   std::set<std::string> peers;
 
  private:
@@ -139,6 +141,44 @@ TEST(Client, SendsWeightsOnlyWhenTheServerMayLackThem) {
   EXPECT_THAT(client.Run(request), FailsWith(StatusCode::kFailedPrecondition));
   // First use; cached; a miss and its one resend; and no digest alone until a success.
   EXPECT_THAT(sizes, testing::ElementsAre(4, 0, 0, 4, 4));
+}
+
+TEST(Client, TriesABusyServerAgainWithinItsLimits) {
+  ScriptedServer server;
+  Client client(server.address);
+  int tries = 0;
+  server.on_run = [&](auto&) {
+    return ++tries == 3 ? absl::OkStatus() : absl::ResourceExhaustedError("busy");
+  };
+  EXPECT_OK(client.Run({.op = "op"}));
+  EXPECT_EQ(tries, 3);
+
+  const auto busy = FailsWith(StatusCode::kResourceExhausted, "busy");
+  EXPECT_THAT(client.Run({.op = "op"}, {.retry_for = absl::ZeroDuration()}), busy);
+  server.retry_hint = "3600000";
+  EXPECT_THAT(client.Run({.op = "op"}, {.timeout = absl::Minutes(30), .retry_for = absl::Hours(9)}),
+              busy);
+  EXPECT_EQ(tries, 5);
+}
+
+TEST(Client, StopsWaitingForABusyServer) {
+  ScriptedServer server;
+  server.retry_hint = "3600000";
+  std::latch refused(1);
+  server.on_run = [&](const v1::RunRequest& request) {
+    if (request.op() != "long") return absl::OkStatus();
+    refused.count_down();
+    return absl::ResourceExhaustedError("busy");
+  };
+  absl::Status status;
+  {
+    Client client(server.address, {.connections = 1});
+    client.RunAsync({.op = "long"}, {.retry_for = absl::Hours(9)},
+                    [&](const auto& reply) { status = reply.status(); });
+    refused.wait();
+    EXPECT_OK(client.Run({.op = "op"}));  // Gives the refusal time to arrive.
+  }
+  EXPECT_THAT(status, FailsWith(StatusCode::kCancelled));
 }
 
 TEST(Client, SpreadsOnlyConcurrentCallsOverConnections) {

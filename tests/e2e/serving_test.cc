@@ -47,6 +47,12 @@ class Serving : public ServedTest {
   Serving() { options.more_arguments = {"--max-message", "4MiB"}; }
 };
 
+// Its budget holds two of the requests below, and it takes three streams.
+class Overloaded : public ServedTest {
+ protected:
+  Overloaded() { options.more_arguments = {"--host-memory", "40MiB", "--max-streams", "3"}; }
+};
+
 // A Unix socket's address can be taken again with no risk that another process has it meanwhile.
 class Restarting : public ServedTest {
  protected:
@@ -183,6 +189,16 @@ TEST_P(Serving, MetricsCountWhatHappened) {
   EXPECT_EQ(metrics[R"(deformd_tensor_bytes_total{direction="sent"})"], BytesOf(reply.outputs));
 }
 
+TEST_P(Overloaded, EveryLargeRequestIsServedInTheEnd) {
+  const HostRequest request = Convolution({.side = 256});
+  std::vector<std::future<absl::StatusOr<Reply>>> replies(8);
+  for (auto& reply : replies) reply = Start(*client, WithoutHandles(request));
+  for (auto& future : replies) {
+    ASSERT_OK_AND_ASSIGN(const Reply reply, future.get());
+    EXPECT_OK(reference::Check(request, reply.outputs, 256));
+  }
+}
+
 TEST_P(Restarting, WeightsTravelOnceToEachServer) {
   for (const int64_t side : {8, 256}) {  // In one message, and in chunks.
     const HostRequest layer = Convolution({.side = side});
@@ -207,6 +223,7 @@ TEST_P(Restarting, WeightsTravelOnceToEachServer) {
 }
 
 INSTANTIATE_TEST_SUITE_P(, Serving, DeviceNames(), DeviceName);
+INSTANTIATE_TEST_SUITE_P(, Overloaded, DeviceNames(), DeviceName);
 INSTANTIATE_TEST_SUITE_P(, Restarting, DeviceNames(), DeviceName);
 
 }  // namespace
