@@ -2,6 +2,7 @@
 # Installs the toolchain and drives CMake. Source it from the repository's root.
 
 BUILD_DIR=${DEFORMD_BUILD_DIR:-build}
+CMAKE_OPTIONS=()
 readonly MICROMAMBA_RELEASE=2.9.0-0
 readonly MICROMAMBA_SHA256=366cd9cd8be14df1ab8ed50352a82111082a36686b2d389fdb79a92c3fafb3e3
 
@@ -72,6 +73,7 @@ configure() {
     -DCMAKE_BUILD_WITH_INSTALL_RPATH=ON
     "-DCMAKE_INSTALL_RPATH=\$ORIGIN/../lib;$TOOLCHAIN/lib;/usr/local/cuda/lib64"
     "-DCMAKE_EXE_LINKER_FLAGS=-Wl,-rpath-link,$TOOLCHAIN/lib"
+    "${CMAKE_OPTIONS[@]}"
   )
   if [[ $archs == none ]]; then
     options+=(-DDEFORMD_CUDA=OFF)
