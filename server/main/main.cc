@@ -1,11 +1,14 @@
 // deformd: serves the operators of one device until SIGTERM or SIGINT.
 
 #include <csignal>
+#include <cstdlib>
 #include <iostream>
+#include <thread>
 
 #include <absl/log/globals.h>
 #include <absl/log/initialize.h>
 #include <absl/log/log.h>
+#include <absl/time/clock.h>
 
 #include "kernels/core/error.h"
 #include "server/main/flags.h"
@@ -32,6 +35,15 @@ void WarnIfExposed(std::string_view address) {
                << "who can reach it can use it";
 }
 
+// Nothing interrupts a running slice, or gRPC's write to a frozen client on a Unix socket.
+void ExitAfter(absl::Duration wait) {
+  std::thread([wait] {
+    absl::SleepFor(wait);
+    std::cerr << "deformd: a kernel or a frozen client has held up the stop for " << wait << "\n";
+    std::_Exit(1);
+  }).detach();
+}
+
 absl::Status Serve(const Flags& flags) {
   const sigset_t stop_signals = BlockStopSignals();
   ABSL_ASSIGN_OR_RETURN(const auto device, OpenDevice(flags.device, flags.device_options));
@@ -53,7 +65,9 @@ absl::Status Serve(const Flags& flags) {
   int signal = 0;
   sigwait(&stop_signals, &signal);
   LOG(INFO) << "stopping once accepted requests have finished";
-  server->Drain(absl::Seconds(flags.drain_seconds));
+  const absl::Duration grace = absl::Seconds(flags.drain_seconds);
+  ExitAfter(grace + absl::Seconds(10));
+  server->Drain(grace);
   return absl::OkStatus();
 }
 
