@@ -127,8 +127,11 @@ class StepRunner {
                     std::bernoulli_distribution(rig_.options.check_fraction)(random_)};
     ++in_flight_;
     lock.unlock();
+    CallOptions options{.timeout = rig_.options.timeout, .stop = stop_.get_token()};
+    // A refusal is counted, where a retry would pass it off as latency.
+    options.retry_for = absl::ZeroDuration();
     rig_.servers[call.server].client->RunAsync(
-        call.variant->request, {.timeout = rig_.options.timeout, .stop = stop_.get_token()},
+        call.variant->request, options,
         [this, call](absl::StatusOr<Reply> reply) { Finish(call, std::move(reply)); });
     lock.lock();
   }

@@ -100,6 +100,9 @@ void SetLimits(const RpcOptions& options, const Engine& engine, grpc::ServerBuil
   builder.SetMaxReceiveMessageSize(options.max_message_bytes);
   builder.AddChannelArgument(GRPC_ARG_MAX_ALLOWED_INCOMING_CONNECTIONS, options.max_connections);
   builder.AddChannelArgument(GRPC_ARG_MAX_CONCURRENT_STREAMS, options.max_calls_per_connection);
+  // gRPC would count calls that have ended but are not yet freed, and so refuse clients that keep
+  // to the limit. The budget already bounds what calls can hold.
+  builder.AddChannelArgument("grpc.http.overload_protection", 0);
   const int lookahead = std::clamp(engine.limits().lookahead_bytes / MaxStreams(engine, options),
                                    kMinLookahead, kMaxLookahead);
   // Probing would grow the lookahead without bound. It also tunes the frame size, now set by hand.

@@ -2,6 +2,7 @@
 
 #include <csignal>
 #include <future>
+#include <thread>
 
 #include <absl/strings/str_cat.h>
 
@@ -145,6 +146,18 @@ TEST_P(Serving, MixedSizesAndBadRequestsRunSideBySide) {
     EXPECT_OK(reference::Check(sent, reply->outputs, 256));
     ASSERT_OK_AND_ASSIGN(const Reply alone, client->Run(WithoutHandles(sent)));
     EXPECT_TRUE(SameBits(reply->outputs, alone.outputs));
+  }
+}
+
+TEST_P(Serving, CallsBeyondAConnectionsLimitWaitTheirTurn) {
+  Client crowded(server.address, {.connections = 1});
+  const Request request = WithoutHandles(Convolution());
+  // Each reply starts another call, so the connection stays at its limit while calls end.
+  std::vector<std::jthread> callers(200);
+  for (std::jthread& caller : callers) {
+    caller = std::jthread([&] {
+      for (int call = 0; call < 40; ++call) ASSERT_OK(crowded.Run(request));
+    });
   }
 }
 
