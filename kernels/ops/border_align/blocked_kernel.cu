@@ -21,6 +21,9 @@ constexpr int kThreads = kBoxes * kTeamLanes;
 // Between the entries of one side's list.
 constexpr int kListStride = kSides * kBoxes;
 
+// Where a side's list holds its point of this number, after its head.
+__device__ __forceinline__ int PlaceOf(int32_t number) { return (number + 1) * kListStride; }
+
 struct Job {
   Job() = default;
 
@@ -79,7 +82,7 @@ __device__ __forceinline__ void ListSide(const Side<T>& side, int32_t steps, Lis
     const bool swaps = (along.low & 1) != 0;
     const int32_t next_even = swaps ? along.high : along.low;
     const int32_t next_odd = swaps ? along.low : along.high;
-    list[(number + 1) * kListStride].point =
+    list[PlaceOf(number)].point =
         ListedPoint{next_even == even ? ListedPoint::kKept : next_even * side.stride(),
                     next_odd == odd ? ListedPoint::kKept : next_odd * side.stride(),
                     swaps ? along.high_weight : low_weight, swaps ? low_weight : along.high_weight};
@@ -117,7 +120,7 @@ __device__ __forceinline__ Largest WalkSide(const ListEntry* list, int32_t steps
   Largest largest;
 #pragma unroll 1
   for (int32_t number = head.begin; number < head.end; ++number) {
-    const ListedPoint point = list[(number + 1) * kListStride].point;
+    const ListedPoint point = list[PlaceOf(number)].point;
     if (point.even != ListedPoint::kKept) {
       even[0] = sampling::LoadChannels(near, point.even);
       even[1] = sampling::LoadChannels(far, point.even);
@@ -173,8 +176,8 @@ __device__ __forceinline__ void AlignBox(const Job& job, int64_t image, int32_t 
   const float* lane_start = maps.Block(image, 0, block) + lane_channel;
 #pragma unroll
   for (int side = 0; side < kSides; ++side) {
-    const Largest largest =
-        WalkSide(lists + side * kBoxes + team, view.steps, lane_start + side * job.side_floats);
+    const int list = side * kBoxes + team;
+    const Largest largest = WalkSide(lists + list, view.steps, lane_start + side * job.side_floats);
 #pragma unroll
     for (int channel = 0; channel < kLaneChannels; ++channel) {
       values[channel].elements[side] = Narrow<T>(largest.value[channel]);

@@ -28,7 +28,8 @@ __device__ __forceinline__ void AddReaders(const Job<Index>& job, const T* from,
     for (Index reader = own ? 0 : lane; reader < run.count(); reader += own ? 1 : lanes) {
       AddLaps(from + run[reader], step, sums);
     }
-    which += runs <= lanes ? 1 : which == 0 ? 1 + lane : lanes;
+    const Index skipped = which == 0 ? 1 + lane : lanes;
+    which += runs <= lanes ? 1 : skipped;
   }
 }
 

@@ -86,7 +86,8 @@ __global__ void __launch_bounds__(kBins* kTeamLanes, 4)
   const int32_t count = view.count != nullptr ? results.counts[bin] : 0;
 #pragma unroll 4
   for (int channel = ThreadIndex() / kBins; channel < channels; channel += kTeamLanes) {
-    StoreBin<T>(view, first + channel * view.bins(), Narrow<T>(results.means[channel][bin]), count);
+    StoreBin<T>(view, first + int64_t{channel} * view.bins(),
+                Narrow<T>(results.means[channel][bin]), count);
   }
 }
 
