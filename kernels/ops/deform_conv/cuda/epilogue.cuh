@@ -13,6 +13,14 @@ inline constexpr int kRunOutputs = kQuadOutputs / Patch::kQuadLanes;
 // The sums for a run of consecutive output channels, in both of a lane's rows.
 template <typename T>
 struct RunSums {
+  __device__ __forceinline__ void operator+=(const RunSums& other) {
+#pragma unroll
+    for (int row = 0; row < Patch::kRows; ++row) {
+#pragma unroll
+      for (int i = 0; i < kRunOutputs; ++i) at[row][i] += other.at[row][i];
+    }
+  }
+
   Wide<T> at[Patch::kRows][kRunOutputs];
 };
 
@@ -57,14 +65,17 @@ __device__ __forceinline__ Wide<T>* PartialsOf(const SliceParams& params, const 
          PartialIndex<T>(first);
 }
 
+template <typename T>
+__device__ __forceinline__ const Wide<T>* BiasOfBlock(const SliceParams& params, int32_t block) {
+  return static_cast<const Wide<T>*>(params.bias) + int64_t{block} * params.blocking.padded_outputs;
+}
+
 // Where a run's sums start. `first` is its first output within the block.
 template <typename T>
 __device__ __forceinline__ RunSums<T> BiasOf(const SliceParams& params, int32_t block,
                                              int32_t first) {
-  const auto* bias =
-      static_cast<const Wide<T>*>(params.bias) + int64_t{block} * params.blocking.padded_outputs;
   RunSums<T> sums;
-  LoadVectors(bias + first, sums.at[0]);
+  LoadVectors(BiasOfBlock<T>(params, block) + first, sums.at[0]);
 #pragma unroll
   for (int i = 0; i < kRunOutputs; ++i) sums.at[1][i] = sums.at[0][i];
   return sums;

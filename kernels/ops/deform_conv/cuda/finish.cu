@@ -11,7 +11,7 @@ __host__ __device__ int32_t JobsPerBlock(const Blocking& blocking) {
 }
 
 template <typename T>
-__global__ void __launch_bounds__(kWarps* kWarpLanes)
+__global__ void __launch_bounds__(kWarps* kWarpLanes, 8)
     Finish(const __grid_constant__ SliceParams params) {
   const Blocking& blocking = params.blocking;
   const uint32_t jobs = blocking.blocks * JobsPerBlock(blocking);
@@ -24,17 +24,22 @@ __global__ void __launch_bounds__(kWarps* kWarpLanes)
   if (first >= blocking.block_outputs || !patch.valid(0)) return;
   RunSums<T> sums = BiasOf<T>(params, block, first);
   AwaitPreviousKernel();
-#pragma unroll 6
-  for (int32_t split = 0; split < blocking.splits; ++split) {
+  // Several splits' loads are in flight at once, or their latencies would add up.
+  constexpr int kAtOnce = 16 / sizeof(Wide<T>);
+  for (int32_t split = 0; split < blocking.splits; split += kAtOnce) {
+    RunSums<T> parts[kAtOnce] = {};
 #pragma unroll
-    for (int row = 0; row < Patch::kRows; ++row) {
-      const int32_t product = block * blocking.splits + split;
-      Wide<T> part[kRunOutputs];
-      LoadVectors(PartialsOf<T>(params, patch, product, patch.valid(row) ? row : 0, first), part,
-                  Patch::kQuadLanes);
+    for (int part = 0; part < kAtOnce; ++part) {
 #pragma unroll
-      for (int i = 0; i < kRunOutputs; ++i) sums.at[row][i] += part[i];
+      for (int row = 0; row < Patch::kRows; ++row) {
+        if (split + part >= blocking.splits || !patch.valid(row)) continue;
+        LoadVectors(
+            PartialsOf<T>(params, patch, block * blocking.splits + split + part, row, first),
+            parts[part].at[row], Patch::kQuadLanes);
+      }
     }
+#pragma unroll
+    for (const RunSums<T>& part : parts) sums += part;
   }
   writer.template Write<1>(first, [&](int) { return sums; });
 }

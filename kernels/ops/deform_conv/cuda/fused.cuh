@@ -11,6 +11,12 @@
 
 namespace deformd::conv::gpu {
 
+__device__ __forceinline__ void PrefetchBias(const SliceParams& params, const Job& job) {
+  const int32_t output = ThreadIndex() * kRunOutputs;
+  if (output >= job.output_count) return;
+  PrefetchToL2(BiasOfBlock<float>(params, job.block) + job.first_output + output);
+}
+
 // Partial sums start from zero, since finishing them adds the bias.
 template <typename T, int kOutputs>
 __device__ __forceinline__ Accumulators<kOutputs> FirstSums(const SliceParams& params,
@@ -69,6 +75,7 @@ __global__ void __launch_bounds__(Multiplier::kWarps* kWarpLanes, kResident)
   const SliceParams& params = fused.slice;
   const Job job(fused, kOutputs, Multiplier::kWarps);
   Multiplier multiplier(params, job, shared.weights);
+  PrefetchBias(params, job);
   const Patch patch(params, job.first_patch + WarpIndex());
   Sampler<T, kOnePoint, kRowsAhead> sampler(params, patch, shared.tables[WarpIndex()], job.block,
                                             job.first_step);

@@ -41,12 +41,13 @@ __device__ __forceinline__ void CopyRun(const Params& params, const StageImages&
   const Bits* from = static_cast<const Bits*>(images.input) + source.channel * stride +
                      (params.channels_last ? int64_t{pixel} * params.channels
                                            : image_pixel * (params.channels - 1) + pixel);
-  Run runs[Vector<Bits>::kSize] = {};
+  // Padding repeats the last channel, and meets weights of zero. With no branch between them, the
+  // loads are all in flight at once.
+  Word words[Vector<Bits>::kSize];
 #pragma unroll
   for (int channel = 0; channel < Vector<Bits>::kSize; ++channel) {
-    if (channel >= source.count) break;
-    const Word word = __ldg(reinterpret_cast<const Word*>(from + channel * stride));
-    runs[channel] = BitCast<Run>(word);
+    words[channel] =
+        __ldg(reinterpret_cast<const Word*>(from + min(channel, source.count - 1) * stride));
   }
   auto* to = static_cast<Vector<Bits>*>(images.staged) +
              int64_t{pixel} * params.blocking.pixel_vectors + vector;
@@ -55,7 +56,7 @@ __device__ __forceinline__ void CopyRun(const Params& params, const StageImages&
     Vector<Bits> gathered;
 #pragma unroll
     for (int channel = 0; channel < Vector<Bits>::kSize; ++channel) {
-      gathered[channel] = runs[channel].at[i];
+      gathered[channel] = BitCast<Run>(words[channel]).at[i];
     }
     StoreVector(to[int64_t{i} * params.blocking.pixel_vectors].elements, gathered);
   }
@@ -71,7 +72,7 @@ __device__ __forceinline__ void Copy(const Params& params, const Work& work, int
 }
 
 template <typename Bits>
-__global__ void __launch_bounds__(kThreads) Stage(const __grid_constant__ Params params) {
+__global__ void __launch_bounds__(kThreads, 4) Stage(const __grid_constant__ Params params) {
   AllowNextKernel();
   const auto [work, unit] = params.work.Find(static_cast<int32_t>(blockIdx.x));
   const auto thread = static_cast<int32_t>(threadIdx.x);
