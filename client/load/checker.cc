@@ -1,7 +1,6 @@
 #include "client/load/checker.h"
 
 #include <algorithm>
-#include <cstring>
 #include <numeric>
 
 #include "kernels/core/error.h"
@@ -13,12 +12,6 @@ namespace {
 
 constexpr int64_t kMaxWaitingBytes = int64_t{256} << 20;
 constexpr size_t kMaxWaitingSamples = 4096;
-
-bool SameBits(const HostTensor& a, const HostTensor& b) {
-  return a.spec() == b.spec() &&
-         (a.bytes().empty() ||
-          std::memcmp(a.bytes().data(), b.bytes().data(), a.bytes().size()) == 0);
-}
 
 // Two points whose values differ only by rounding are both right, and devices round differently.
 absl::Status CompareArgmax(const HostTensor& got, const HostTensor& want) {
@@ -32,7 +25,7 @@ absl::Status CompareArgmax(const HostTensor& got, const HostTensor& want) {
 
 absl::Status CompareOutput(const HostRequest& request, std::string_view name, const HostTensor& got,
                            const HostTensor& want) {
-  if (SameBits(got, want)) return absl::OkStatus();
+  if (got == want) return absl::OkStatus();
   if (got.spec() != want.spec()) {
     return absl::DataLossError(absl::StrCat("is ", got.spec(), ", expected ", want.spec()));
   }
@@ -125,10 +118,7 @@ void Checker::Work(const std::stop_token& stop) {
 
 absl::Status Checker::Check(const Sample& sample) {
   ByName<HostTensor>& accepted = accepted_[{sample.variant, sample.server}];
-  const auto same = [](const auto& a, const auto& b) {
-    return a.first == b.first && SameBits(a.second, b.second);
-  };
-  if (accepted.empty() || !std::ranges::equal(accepted, sample.outputs, same)) {
+  if (accepted.empty() || accepted != sample.outputs) {
     ABSL_RETURN_IF_ERROR(CompareOutputs(*sample.variant, sample.outputs));
     accepted = sample.outputs;
   }

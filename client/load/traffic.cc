@@ -115,10 +115,4 @@ absl::StatusOr<std::vector<Job>> MakeJobs(const TrafficOptions& options, const S
   return jobs;
 }
 
-int64_t BytesOf(const ByName<HostTensor>& tensors) {
-  int64_t bytes = 0;
-  for (const auto& [name, tensor] : tensors) bytes += tensor.spec().bytes();
-  return bytes;
-}
-
 }  // namespace deformd::load

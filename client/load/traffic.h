@@ -44,6 +44,4 @@ struct Job {
 absl::StatusOr<std::vector<Job>> MakeJobs(const TrafficOptions& options, const ServerInfo& server,
                                           uint64_t seed, bool with_expected);
 
-int64_t BytesOf(const ByName<HostTensor>& tensors);
-
 }  // namespace deformd::load

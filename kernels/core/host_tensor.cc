@@ -1,6 +1,7 @@
 #include "kernels/core/host_tensor.h"
 
 #include <algorithm>
+#include <cstring>
 
 #include "kernels/core/host_types.h"
 
@@ -28,10 +29,21 @@ std::vector<double> HostTensor::ToDoubles() const {
   return values;
 }
 
+bool HostTensor::operator==(const HostTensor& other) const {
+  return spec_ == other.spec_ &&
+         (size() == 0 || std::memcmp(data_.get(), other.data_.get(), size()) == 0);
+}
+
 ByName<TensorSpec> SpecsOf(const ByName<HostTensor>& tensors) {
   ByName<TensorSpec> specs;
   for (const auto& [name, tensor] : tensors) specs.emplace(name, tensor.spec());
   return specs;
+}
+
+int64_t BytesOf(const ByName<HostTensor>& tensors) {
+  int64_t bytes = 0;
+  for (const auto& [name, tensor] : tensors) bytes += tensor.spec().bytes();
+  return bytes;
 }
 
 }  // namespace deformd

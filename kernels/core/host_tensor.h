@@ -35,6 +35,9 @@ class HostTensor {
 
   std::vector<double> ToDoubles() const;
 
+  // The same spec and the same bits, so a NaN equals itself.
+  bool operator==(const HostTensor& other) const;
+
  private:
   size_t size() const { return spec_.bytes(); }
 
@@ -51,5 +54,6 @@ struct HostRequest {
 };
 
 ByName<TensorSpec> SpecsOf(const ByName<HostTensor>& tensors);
+int64_t BytesOf(const ByName<HostTensor>& tensors);
 
 }  // namespace deformd

@@ -1,11 +1,11 @@
 // deformd-demo: starts a server, runs a real layer through it, checks the result and times it.
 
 #include <cstdio>
-#include <iostream>
 
 #include <CLI/CLI.hpp>
 #include <absl/strings/str_format.h>
 
+#include "client/cli/cli.h"
 #include "client/client.h"
 #include "client/workloads/workload.h"
 #include "kernels/core/error.h"
@@ -85,10 +85,7 @@ absl::Status Demonstrate(const Flags& flags) {
   return server.Stop().status();
 }
 
-int Fail(std::string_view message) {
-  std::cerr << "deformd-demo: " << message << "\n";
-  return 1;
-}
+int Fail(std::string_view message) { return cli::Fail("deformd-demo", message); }
 
 int Main(int argc, char** argv) {
   CLI::App app("Runs a real layer through a local server, checks it and times it.", "deformd-demo");

@@ -1,7 +1,6 @@
 #include "tests/demo/round.h"
 
 #include <algorithm>
-#include <cstring>
 #include <future>
 #include <vector>
 
@@ -18,14 +17,6 @@ struct Sample {
   Timing timing;
 };
 
-bool SameBytes(const ByName<HostTensor>& left, const ByName<HostTensor>& right) {
-  return SpecsOf(left) == SpecsOf(right) && std::ranges::all_of(left, [&](const auto& named) {
-           const std::span<const std::byte> bytes = named.second.bytes();
-           return std::memcmp(bytes.data(), right.at(named.first).bytes().data(), bytes.size()) ==
-                  0;
-         });
-}
-
 absl::StatusOr<std::vector<Sample>> RunClient(const std::string& address, const Request& request,
                                               const ByName<HostTensor>& expected, absl::Time end) {
   Client client(address);
@@ -34,7 +25,7 @@ absl::StatusOr<std::vector<Sample>> RunClient(const std::string& address, const 
     const absl::Time start = absl::Now();
     ABSL_ASSIGN_OR_RETURN(const Reply reply, client.Run(request));
     samples.push_back({absl::Now() - start, reply.timing});
-    if (!SameBytes(reply.outputs, expected)) {
+    if (reply.outputs != expected) {
       return absl::DataLossError("wrong result: a reply differs from the one that was checked");
     }
   }

@@ -29,12 +29,6 @@ std::string RequestsWith(std::string_view status, std::string_view op = "deform_
   return absl::StrCat(R"(deformd_requests_total{op=")", op, R"(",status=")", status, R"("})");
 }
 
-int64_t BytesOf(const ByName<HostTensor>& tensors) {
-  int64_t bytes = 0;
-  for (const auto& [name, tensor] : tensors) bytes += tensor.spec().bytes();
-  return bytes;
-}
-
 std::future<absl::StatusOr<Reply>> Start(Client& client, const Request& request,
                                          const CallOptions& options = {}) {
   std::packaged_task<absl::StatusOr<Reply>(absl::StatusOr<Reply>)> deliver(std::identity{});

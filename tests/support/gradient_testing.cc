@@ -1,7 +1,7 @@
 #include "tests/support/gradient_testing.h"
 
+#include <algorithm>
 #include <cmath>
-#include <map>
 #include <numeric>
 
 #include "kernels/core/tolerance.h"
@@ -40,22 +40,10 @@ void GradientTest::ExpectAdjoint(const HostRequest& forward, const HostRequest& 
 }
 
 void GradientTest::ExpectSameBitsInBatches(int count, const std::function<HostRequest()>& draw) {
-  std::map<std::string, std::vector<HostRequest>> batches;
-  for (int index = 0; index < count; ++index) {
-    const HostRequest request = draw();
-    if (Supports(request)) batches[KeyOf(request)].push_back(request);
-  }
+  std::vector<HostRequest> requests(count);
+  std::ranges::generate(requests, draw);
   size_t largest = 0;
-  for (const auto& [key, requests] : batches) {
-    largest = std::max(largest, requests.size());
-    const auto together = RunBatch(requests);
-    for (size_t index = 0; index < requests.size(); ++index) {
-      SCOPED_TRACE(Describe(requests[index]));
-      ASSERT_OK(together[index]);
-      ASSERT_OK_AND_ASSIGN(const auto alone, Run(requests[index], {.misalign = index % 2 == 1}));
-      EXPECT_TRUE(SameBits(*together[index], alone));
-    }
-  }
+  ASSERT_NO_FATAL_FAILURE(ExpectSameBitsAlone(requests, largest));
   EXPECT_GT(largest, 1);
 }
 

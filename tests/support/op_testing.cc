@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <map>
 
 #include <absl/base/no_destructor.h>
 #include <absl/strings/str_replace.h>
@@ -98,6 +99,23 @@ std::vector<absl::StatusOr<ByName<HostTensor>>> OpTest::RunBatch(
 absl::Status OpTest::RunAndCheck(const HostRequest& request, BatchOptions options) {
   ABSL_ASSIGN_OR_RETURN(const ByName<HostTensor> outputs, Run(request, std::move(options)));
   return reference::Check(request, outputs).status();
+}
+
+void OpTest::ExpectSameBitsAlone(std::span<const HostRequest> all, size_t& largest) {
+  std::map<std::string, std::vector<HostRequest>> batches;
+  for (const HostRequest& request : all) {
+    if (Supports(request)) batches[KeyOf(request)].push_back(request);
+  }
+  for (const auto& [key, requests] : batches) {
+    largest = std::max(largest, requests.size());
+    const auto together = RunBatch(requests);
+    for (size_t index = 0; index < requests.size(); ++index) {
+      SCOPED_TRACE(Describe(requests[index]));
+      ASSERT_OK(together[index]);
+      ASSERT_OK_AND_ASSIGN(const auto alone, Run(requests[index], {.misalign = index % 2 == 1}));
+      EXPECT_TRUE(SameBits(*together[index], alone));
+    }
+  }
 }
 
 testing::AssertionResult SameBits(const ByName<HostTensor>& left, const ByName<HostTensor>& right) {

@@ -57,6 +57,10 @@ class OpTest : public testing::TestWithParam<Backend> {
   // Runs `request` and checks every output element against the reference.
   absl::Status RunAndCheck(const HostRequest& request, BatchOptions options = {});
 
+  // Runs the requests that the path supports, as one launch for each plan key, and expects each to
+  // give the same bits alone, misaligned or not. Raises `largest` to the largest launch's size.
+  void ExpectSameBitsAlone(std::span<const HostRequest> all, size_t& largest);
+
  private:
   absl::StatusOr<Plan> PlanFor(const HostRequest& request);
 

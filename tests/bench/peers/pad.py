@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from peers.peer import Case, Peer, Run, same_types
+from peers.peer import Case, Peer, Run, same_types, torch_backward
 
 TORCH_MODES = {"edge": "replicate", "wrap": "circular"}
 
@@ -29,12 +29,7 @@ def _torch(case: Case) -> Run:
 
 
 def _torch_backward(case: Case) -> Run:
-    import torch
-
-    data, forward = _torch_pad(case, requires_grad=True)
-    output: Any = forward()
-    gradient = torch.randn_like(output)
-    return lambda: torch.autograd.grad(output, data, gradient, retain_graph=True)
+    return torch_backward(*_torch_pad(case, requires_grad=True))
 
 
 def _numpy(case: Case) -> Run:

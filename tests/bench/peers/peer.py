@@ -35,3 +35,12 @@ class Peer:
 
 def same_types(*dtypes: str) -> dict[str, str]:
     return {dtype: dtype for dtype in dtypes}
+
+
+def torch_backward(data: Any, forward: Run) -> Run:
+    """The backward pass of a PyTorch call, with respect to `data`."""
+    import torch
+
+    output = forward()
+    gradient = torch.randn_like(output)
+    return lambda: torch.autograd.grad(output, data, gradient, retain_graph=True)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from peers.peer import Case, Peer, Run, same_types
+from peers.peer import Case, Peer, Run, same_types, torch_backward
 
 OP = "deform_roi_pool"
 
@@ -32,12 +32,7 @@ def _forward(case: Case) -> Run:
 
 
 def _backward(case: Case) -> Run:
-    import torch
-
-    features, forward = _roi_align(case, requires_grad=True)
-    output: Any = forward()
-    gradient = torch.randn_like(output)
-    return lambda: torch.autograd.grad(output, features, gradient, retain_graph=True)
+    return torch_backward(*_roi_align(case, requires_grad=True))
 
 
 _FLOATS = same_types("float32", "float64")

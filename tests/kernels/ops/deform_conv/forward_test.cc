@@ -1,5 +1,3 @@
-#include <map>
-
 #include "kernels/core/error.h"
 #include "tests/kernels/ops/deform_conv/conv_case.h"
 #include "tests/reference/reference.h"
@@ -37,30 +35,19 @@ TEST_P(DeformConvTest, MatchesTheReferenceOnModelShapes) {
 }
 
 TEST_P(DeformConvTest, GivesTheSameBitsAloneBatchedAndMisaligned) {
-  int batched = 0;
+  size_t largest = 0;
   for (int trial = 0; trial < Trials(30); ++trial) {
     ConvCase shape = trial % 2 == 0 ? ConvCase::Round(random_) : ConvCase::Odd(random_);
     const HostRequest first = shape.Request(random_);
     if (!Supports(first)) continue;
-    // Sizes can lead to different kernels, and only requests with equal keys share a launch.
-    std::map<std::string, std::vector<HostRequest>> batches;
-    for (int request = 0; request < (trial % 5 == 0 ? 40 : 5); ++request) {
+    std::vector<HostRequest> requests(trial % 5 == 0 ? 40 : 5);
+    for (HostRequest& request : requests) {
       shape.Resize(random_, trial % 5 == 0 ? 8 : 30);
-      const HostRequest added = WithWeightsOf(first, shape.Request(random_));
-      if (Supports(added)) batches[KeyOf(added)].push_back(added);
+      request = WithWeightsOf(first, shape.Request(random_));
     }
-    for (const auto& [key, requests] : batches) {
-      const auto together = RunBatch(requests);
-      for (size_t index = 0; index < requests.size(); ++index) {
-        SCOPED_TRACE(Describe(requests[index]));
-        ASSERT_OK(together[index]);
-        ASSERT_OK_AND_ASSIGN(const auto alone, Run(requests[index], {.misalign = index % 2 == 1}));
-        EXPECT_TRUE(SameBits(*together[index], alone));
-      }
-      batched += static_cast<int>(requests.size()) - 1;
-    }
+    ASSERT_NO_FATAL_FAILURE(ExpectSameBitsAlone(requests, largest));
   }
-  if (batched == 0) GTEST_SKIP() << kNoCases;
+  if (largest <= 1) GTEST_SKIP() << kNoCases;
 }
 
 TEST_P(DeformConvTest, IsRightInManySmallSlices) {
