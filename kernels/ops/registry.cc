@@ -12,9 +12,10 @@ namespace deformd {
 
 std::span<const Operator> Operators() {
   static const auto* const kOperators = new std::vector<Operator>{
-      conv::ForwardOperator(),    pool::PsroiForwardOperator(), pool::PsroiBackwardOperator(),
-      pool::RoiForwardOperator(), pool::RoiBackwardOperator(),  border::ForwardOperator(),
-      border::BackwardOperator(), pad::ForwardOperator(),       pad::BackwardOperator(),
+      conv::ForwardOperator(),      conv::BackwardOperator(),      conv::PackOperator(),
+      pool::PsroiForwardOperator(), pool::PsroiBackwardOperator(), pool::RoiForwardOperator(),
+      pool::RoiBackwardOperator(),  border::ForwardOperator(),     border::BackwardOperator(),
+      pad::ForwardOperator(),       pad::BackwardOperator(),
   };
   return *kOperators;
 }

@@ -44,7 +44,10 @@ int Trials(int count) { return QuickTests() ? std::min(count, std::max(3, count 
 
 std::vector<Backend> BackendsOf(std::string_view op) {
   const std::vector<Path>& paths = FindOperator(op).value()->paths;
-  std::vector<Backend> backends = {{DeviceKind::kCpu}, {DeviceKind::kCuda}};
+  std::vector<Backend> backends;
+  for (DeviceKind device : {DeviceKind::kCpu, DeviceKind::kCuda}) {
+    if (std::ranges::count(paths, device, &Path::device) > 0) backends.push_back({device});
+  }
   for (const Path& path : paths) {
     if (std::ranges::count(paths, path.device, &Path::device) > 1) {
       backends.push_back({path.device, std::string(path.name)});

@@ -5,5 +5,7 @@
 namespace deformd::conv {
 
 Operator ForwardOperator();
+Operator BackwardOperator();
+Operator PackOperator();
 
 }  // namespace deformd::conv
