@@ -153,7 +153,7 @@ __device__ __forceinline__ void StoreSides(T* tensor, int64_t first, int64_t str
   if (reinterpret_cast<uintptr_t>(tensor) % (kSides * sizeof(T)) == 0) {
 #pragma unroll
     for (int channel = 0; channel < kLaneChannels; ++channel, to += stride) {
-      if (channel < channels) StoreWord(to, sides_of(channel));
+      if (channel < channels) StoreVector(to, sides_of(channel));
     }
     return;
   }
@@ -170,7 +170,7 @@ __device__ __forceinline__ void AlignBox(const Job& job, int64_t image, int32_t 
   const auto& [view, maps] = job.piece;
   const uint32_t team = threadIdx.x / kTeamLanes;
   const uint32_t lane_channel = threadIdx.x % kTeamLanes * kLaneChannels;
-  Word<T, kSides> values[kLaneChannels];
+  Vector<T, kSides> values[kLaneChannels];
   // A byte holds a point's number, since no GPU's shared memory lists more than 255 of them.
   uint32_t points[kLaneChannels] = {};
   const float* lane_start = maps.Block(image, 0, block) + lane_channel;
@@ -190,7 +190,7 @@ __device__ __forceinline__ void AlignBox(const Job& job, int64_t image, int32_t 
   StoreSides(static_cast<T*>(view.output), first, stride, view.channels - channel,
              [&](int part) { return values[part]; });
   StoreSides(view.argmax, first, stride, view.channels - channel, [&](int part) {
-    Word<int32_t, kSides> numbers;
+    Vector<int32_t, kSides> numbers;
     for (int side = 0; side < kSides; ++side)
       numbers.elements[side] = points[part] >> (8 * side) & 0xff;
     return numbers;
@@ -230,18 +230,17 @@ int64_t BlockedSharedBytes(const View& view) {
   return int64_t{view.steps + 2} * kListStride * sizeof(ListEntry);
 }
 
-cudaError_t LaunchBlocked(std::span<const Blocked> pieces, DType dtype, int max_shared_bytes,
-                          cudaStream_t stream) {
+cudaError_t LaunchBlocked(std::span<const Blocked> pieces, DType dtype, cudaStream_t stream) {
   static_assert(kListCapacity<Job> >= sampling::kMaxPieces);
   FullList<Job> jobs;
-  BlockSize block = {kThreads, 0, max_shared_bytes};
+  int shared_bytes = 0;
   for (const Blocked& piece : pieces) {
     const Job job(piece);
     jobs.Add(job, job.Patches() * job.runs.value());
-    block.shared_bytes = std::max<int>(block.shared_bytes, BlockedSharedBytes(piece.view));
+    shared_bytes = std::max<int>(shared_bytes, BlockedSharedBytes(piece.view));
   }
   return sampling::VisitDeviceNarrow(dtype, [&]<typename T>(std::type_identity<T>) {
-    return LaunchList(AlignBlocked<T>, jobs, block, stream);
+    return LaunchKernel(AlignBlocked<T>, {jobs.units(), kThreads, shared_bytes}, jobs, stream);
   });
 }
 

@@ -19,8 +19,7 @@ absl::StatusOr<std::unique_ptr<Kernel>> MakeCudaBlocked(const Problem& problem,
   const auto run = [=](std::span<const sampling::Piece> pieces, Stream& stream) -> absl::Status {
     ABSL_RETURN_IF_ERROR(sampling::CopyToBlocksOnGpu(pieces, kInput, stream));
     return CudaStatus(
-        LaunchBlocked(sampling::ViewsOf(pieces, ForwardView), dtype,
-                      static_cast<int>(target.device.shared_memory), CudaStream::Activate(stream)),
+        LaunchBlocked(sampling::ViewsOf(pieces, ForwardView), dtype, CudaStream::Activate(stream)),
         "launching BorderAlign");
   };
   return MakeStepKernel(absl::StrCat(dtype), [=](Batch batch, Steps& steps) {

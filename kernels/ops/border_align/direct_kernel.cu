@@ -1,6 +1,7 @@
 #include "kernels/ops/border_align/launch.h"
 #include "kernels/ops/border_align/side.h"
-#include "kernels/ops/cuda/list_launch.h"
+#include "kernels/ops/cuda/item_list.h"
+#include "kernels/ops/cuda/launch.cuh"
 #include "kernels/ops/cuda/numeric.cuh"
 #include "kernels/ops/cuda/warp.cuh"
 
@@ -23,7 +24,7 @@ cudaError_t LaunchDirect(std::span<const View> views, DType dtype, cudaStream_t 
   const auto list =
       ListOf(views, [](const View& view) { return CeilDiv(DirectTasks(view), kDirectThreads); });
   return VisitDeviceFloating(dtype, [&]<typename T>(std::type_identity<T>) {
-    return LaunchList(AlignDirect<T>, list, {kDirectThreads}, stream);
+    return LaunchKernel(AlignDirect<T>, {list.units(), kDirectThreads}, list, stream);
   });
 }
 

@@ -15,6 +15,6 @@ cudaError_t LaunchDirect(std::span<const View> views, DType dtype, cudaStream_t 
 int64_t BlockedSharedBytes(const View& view);
 
 cudaError_t LaunchBlocked(std::span<const sampling::BlockedView<View>> pieces, DType dtype,
-                          int max_shared_bytes, cudaStream_t stream);
+                          cudaStream_t stream);
 
 }  // namespace deformd::border

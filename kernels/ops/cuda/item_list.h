@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
 #include "kernels/core/portable.h"
@@ -40,5 +41,22 @@ class ItemList {
   int32_t starts_[kCapacity + 1] = {};
   Entry entries_[kCapacity] = {};
 };
+
+// The longest list of such entries that leaves a kernel's parameters under 4 KB.
+template <typename Entry>
+inline constexpr int kListCapacity = std::min<int>(kMaxLaunchItems, 3900 / sizeof(Entry));
+
+template <typename Entry>
+using FullList = ItemList<Entry, kListCapacity<Entry>>;
+
+// Lists those of `entries` that have work, `units_of(entry)` of it. They are few enough to fit.
+template <typename Entries, typename Units>
+auto ListOf(const Entries& entries, const Units& units_of) {
+  FullList<typename Entries::value_type> list;
+  for (const auto& entry : entries) {
+    if (const int64_t units = units_of(entry); units > 0) list.Add(entry, units);
+  }
+  return list;
+}
 
 }  // namespace deformd

@@ -20,13 +20,18 @@ struct Grid {
   bool overlap = false;
 };
 
+inline int DeviceAttribute(cudaDeviceAttr attribute) {
+  int ordinal = 0;
+  int value = 1;
+  cudaGetDevice(&ordinal);
+  cudaDeviceGetAttribute(&value, attribute, ordinal);
+  return value;
+}
+
 // The share of a multiprocessor's shared memory that the grid's resident blocks need.
 inline unsigned SharedPercent(const Grid& grid) {
   constexpr int kReservedBytes = 1024;
-  int ordinal = 0;
-  int capacity = 1;
-  cudaGetDevice(&ordinal);
-  cudaDeviceGetAttribute(&capacity, cudaDevAttrMaxSharedMemoryPerMultiprocessor, ordinal);
+  const int capacity = DeviceAttribute(cudaDevAttrMaxSharedMemoryPerMultiprocessor);
   return std::min(CeilDiv(100 * grid.resident * (grid.shared_bytes + kReservedBytes), capacity),
                   100);
 }
@@ -36,10 +41,13 @@ cudaError_t LaunchKernel(void (*kernel)(Params), const Grid& grid, const Params&
                          cudaStream_t stream) {
   if (grid.blocks == 0) return cudaSuccess;
   cudaFuncAttributes code{};
-  cudaError_t error = cudaFuncGetAttributes(&code, kernel);
+  cudaError_t error =
+      grid.shared_bytes > 0 || grid.overlap ? cudaFuncGetAttributes(&code, kernel) : cudaSuccess;
+  // The limit belongs to the kernel, which other threads may be launching with more: ask for all.
   if (error == cudaSuccess && grid.shared_bytes > code.maxDynamicSharedSizeBytes) {
     error = cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                                 grid.shared_bytes);
+                                 DeviceAttribute(cudaDevAttrMaxSharedMemoryPerBlockOptin) -
+                                     static_cast<int>(code.sharedSizeBytes));
   }
   if (error != cudaSuccess) return error;
 

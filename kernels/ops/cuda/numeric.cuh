@@ -26,19 +26,12 @@ decltype(auto) VisitDeviceFloating(DType dtype, const Visitor& visit) {
   }
 }
 
-// One element of a geometry input, which beside half-precision data may be float32.
-template <typename T>
-__device__ __forceinline__ Wide<T> LoadGeometry(const void* data, int64_t index, bool is_float32) {
-  if (sizeof(T) == 2 && is_float32) return __ldg(static_cast<const float*>(data) + index);
-  return Widen(__ldg(static_cast<const T*>(data) + index));
-}
-
 inline constexpr int kVectorBytes = 16;
 
-// What one thread moves with one instruction.
-template <typename T>
-struct alignas(kVectorBytes) Vector {
-  static constexpr int kSize = kVectorBytes / sizeof(T);
+// What one thread moves with one instruction: by default, as much as it can.
+template <typename T, int kCount = kVectorBytes / sizeof(T)>
+struct alignas(kCount * sizeof(T)) Vector {
+  static constexpr int kSize = kCount;
 
   __device__ __forceinline__ T& operator[](int index) { return elements[index]; }
   __device__ __forceinline__ const T& operator[](int index) const { return elements[index]; }
@@ -65,9 +58,11 @@ __device__ __forceinline__ Vector<T> LoadVector(const T* from) {
   return BitCast<Vector<T>>(__ldg(reinterpret_cast<const uint4*>(from)));
 }
 
-template <typename T>
-__device__ __forceinline__ void StoreVector(T* to, const Vector<T>& vector) {
-  *reinterpret_cast<uint4*>(to) = BitCast<uint4>(vector);
+// `to` is aligned to the vector's size. The compiler splits some stores made through a uint4, but
+// keeps those of the vector's own type whole.
+template <typename T, int kCount>
+__device__ __forceinline__ void StoreVector(T* to, const Vector<T, kCount>& vector) {
+  *reinterpret_cast<Vector<T, kCount>*>(to) = vector;
 }
 
 }  // namespace deformd

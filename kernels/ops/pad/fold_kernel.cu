@@ -102,13 +102,13 @@ __device__ __forceinline__ void FoldLaps(const Job<Index>& job, const Share<Inde
 
 #pragma unroll
   for (int lap = 0; lap < kLaps; ++lap) {
-    Word<T, kSize> word;
+    Vector<T, kSize> word;
 #pragma unroll
     for (int element = 0; element < kSize; ++element) {
       word.elements[element] = Narrow<T>(sums[element][lap]);
     }
     if (kLaps > 1 || IsWhole<kSize>(job, share.position)) {
-      StoreWord(Ahead(to, lap, share.write_step), word);
+      StoreVector(Ahead(to, lap, share.write_step), word);
     } else {
       StorePart(job, share.position, word);
     }
@@ -179,7 +179,7 @@ __global__ void __launch_bounds__(kBlockThreads, 4) Fold(const __grid_constant__
 template <typename Index>
 cudaError_t LaunchFold(const Jobs<Index>& jobs, DType dtype, cudaStream_t stream) {
   return VisitDeviceFloating(dtype, [&]<typename T>(std::type_identity<T>) {
-    return LaunchList(Fold<T, Index>, jobs, {kBlockThreads}, stream);
+    return LaunchKernel(Fold<T, Index>, {jobs.units(), kBlockThreads}, jobs, stream);
   });
 }
 

@@ -10,7 +10,7 @@
 #include <cuda_runtime_api.h>
 
 #include "kernels/core/dtype.h"
-#include "kernels/ops/cuda/list_launch.h"
+#include "kernels/ops/cuda/item_list.h"
 #include "kernels/ops/pad/index_map.h"
 
 namespace deformd::pad {

@@ -35,7 +35,7 @@ __global__ void __launch_bounds__(kBlockThreads) Pad(const __grid_constant__ Job
     sources[element] = Opaque(static_cast<const Unit*>(job.from) + source);
   }
   const auto load = [&](int lap) {
-    Word<Unit, kSize> word;
+    Vector<Unit, kSize> word;
 #pragma unroll
     for (int element = 0; element < kSize; ++element) {
       word.elements[element] =
@@ -48,11 +48,11 @@ __global__ void __launch_bounds__(kBlockThreads) Pad(const __grid_constant__ Job
   Unit* to = Opaque(static_cast<Unit*>(job.to) + share.position);
   constexpr int kInFlight = std::min<int>(8, 64 / (kSize * sizeof(Unit)));
   ForEachRun<kInFlight>(share.laps, [&](int /*first*/, auto laps) {
-    Word<Unit, kSize> words[laps];
+    Vector<Unit, kSize> words[laps];
 #pragma unroll
     for (int lap = 0; lap < laps; ++lap) words[lap] = load(lap);
 #pragma unroll
-    for (int lap = 0; lap < laps; ++lap) StoreWord(Ahead(to, lap, share.write_step), words[lap]);
+    for (int lap = 0; lap < laps; ++lap) StoreVector(Ahead(to, lap, share.write_step), words[lap]);
 #pragma unroll
     for (const Unit*& source : sources) source = Ahead(source, laps, share.read_step);
     to = Ahead(to, laps, share.write_step);
@@ -65,7 +65,8 @@ template <typename Index>
 cudaError_t LaunchPad(const Jobs<Index>& jobs, int unit_bytes, cudaStream_t stream) {
   const std::array kernels = {Pad<uint8_t, Index>, Pad<uint16_t, Index>, Pad<uint32_t, Index>,
                               Pad<uint64_t, Index>, Pad<ulonglong2, Index>};
-  return LaunchList(kernels[std::countr_zero<unsigned>(unit_bytes)], jobs, {kBlockThreads}, stream);
+  return LaunchKernel(kernels[std::countr_zero<unsigned>(unit_bytes)],
+                      {jobs.units(), kBlockThreads}, jobs, stream);
 }
 
 template cudaError_t LaunchPad(const Jobs<int32_t>&, int, cudaStream_t);

@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "kernels/ops/cuda/launch.cuh"
+#include "kernels/ops/cuda/numeric.cuh"
 #include "kernels/ops/cuda/warp.cuh"
 #include "kernels/ops/cuda/word.cuh"
 #include "kernels/ops/pad/launch.h"
@@ -57,7 +59,7 @@ __device__ __forceinline__ void ForEachRun(int laps, const Move& move) {
 // Writes a word, or the part of it that lies in the tensor.
 template <typename T, int kSize, typename Index>
 __device__ __forceinline__ void StorePart(const Job<Index>& job, Index position,
-                                          const Word<T, kSize>& word) {
+                                          const Vector<T, kSize>& word) {
 #pragma unroll
   for (int element = 0; element < kSize; ++element) {
     const Index at = position + element;

@@ -165,7 +165,7 @@ cudaError_t LaunchBlocked(std::span<const Blocked> pieces, DType dtype, cudaStre
     return CeilDiv(piece.maps.shape.blocks(), kRunBlocks) * BlocksPerRun(piece.view);
   });
   return sampling::VisitDeviceNarrow(dtype, [&]<typename T>(std::type_identity<T>) {
-    return LaunchList(Pool<T>, list, {kBins * kTeamLanes}, stream);
+    return LaunchKernel(Pool<T>, {list.units(), kBins * kTeamLanes}, list, stream);
   });
 }
 
@@ -174,7 +174,7 @@ cudaError_t LaunchBlockedShifts(std::span<const Blocked> pieces, DType dtype, cu
     return CeilDiv(piece.view.regions() * piece.view.parts(), kParts);
   });
   return sampling::VisitDeviceNarrow(dtype, [&]<typename T>(std::type_identity<T>) {
-    return LaunchList(FindShiftGradients<T>, list, {kParts * kTeamLanes}, stream);
+    return LaunchKernel(FindShiftGradients<T>, {list.units(), kParts * kTeamLanes}, list, stream);
   });
 }
 

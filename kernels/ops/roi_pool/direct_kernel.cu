@@ -1,4 +1,5 @@
-#include "kernels/ops/cuda/list_launch.h"
+#include "kernels/ops/cuda/item_list.h"
+#include "kernels/ops/cuda/launch.cuh"
 #include "kernels/ops/cuda/numeric.cuh"
 #include "kernels/ops/cuda/warp.cuh"
 #include "kernels/ops/roi_pool/direct.h"
@@ -59,7 +60,7 @@ cudaError_t LaunchDirect(std::span<const View> views, DType dtype, cudaStream_t 
   const auto list =
       ListOf(views, [](const View& view) { return CeilDiv(DirectTasks(view), kThreads); });
   return VisitDeviceFloating(dtype, [&]<typename T>(std::type_identity<T>) {
-    return LaunchList(Pool<T>, list, {kThreads}, stream);
+    return LaunchKernel(Pool<T>, {list.units(), kThreads}, list, stream);
   });
 }
 
@@ -69,7 +70,7 @@ cudaError_t LaunchDirectShifts(std::span<const View> views, DType dtype, cudaStr
     return CeilDiv(parts * LanesPerPart(view), kThreads);
   });
   return VisitDeviceFloating(dtype, [&]<typename T>(std::type_identity<T>) {
-    return LaunchList(FindShiftGradients<T>, list, {kThreads}, stream);
+    return LaunchKernel(FindShiftGradients<T>, {list.units(), kThreads}, list, stream);
   });
 }
 

@@ -236,8 +236,11 @@ cudaError_t LaunchGather(std::span<Gather> gathers, DType dtype, cudaStream_t st
     return Tile::CountIn(gather.view, gather.channel_warps);
   });
   return sampling::VisitDeviceNarrow(dtype, [&]<typename T>(std::type_identity<T>) {
-    const cudaError_t boxed = LaunchList(BoxRegions<T>, regions, {kTileThreads}, stream);
-    return boxed != cudaSuccess ? boxed : LaunchList(GatherTiles<T>, tiles, {kTileThreads}, stream);
+    const cudaError_t boxed =
+        LaunchKernel(BoxRegions<T>, {regions.units(), kTileThreads}, regions, stream);
+    return boxed != cudaSuccess
+               ? boxed
+               : LaunchKernel(GatherTiles<T>, {tiles.units(), kTileThreads}, tiles, stream);
   });
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
-#include "kernels/ops/cuda/list_launch.h"
+#include "kernels/ops/cuda/item_list.h"
+#include "kernels/ops/cuda/launch.cuh"
 #include "kernels/ops/cuda/numeric.cuh"
 #include "kernels/ops/cuda/warp.cuh"
 #include "kernels/ops/cuda/word.cuh"

@@ -47,11 +47,11 @@ __global__ void __launch_bounds__(kThreads)
 #pragma unroll
   for (int step = 0; step < kTilePixels; step += kThreads / kTeamLanes) {
     const int pixel = step + ThreadIndex() / kTeamLanes;
-    Word<float, kLaneChannels> line;
+    Vector<float, kLaneChannels> line;
 #pragma unroll
     for (int part = 0; part < kLaneChannels; ++part)
       line.elements[part] = planes[channel + part][pixel];
-    if (pixel < pixels) StoreWord(to + int64_t{first_pixel + pixel} * kBlockChannels, line);
+    if (pixel < pixels) StoreVector(to + int64_t{first_pixel + pixel} * kBlockChannels, line);
   }
 }
 
@@ -63,7 +63,7 @@ cudaError_t LaunchCopyToBlocks(std::span<const Copy> copies, DType dtype, cudaSt
     return shape.images * shape.maps * shape.blocks() * CeilDiv(shape.pixels, kTilePixels);
   });
   return VisitDeviceNarrow(dtype, [&]<typename T>(std::type_identity<T>) {
-    return LaunchList(CopyToBlocks<T>, list, {kThreads}, stream);
+    return LaunchKernel(CopyToBlocks<T>, {list.units(), kThreads}, list, stream);
   });
 }
 

@@ -35,8 +35,6 @@ class Denominator {
 #endif
   }
 
-  DEFORMD_PORTABLE double inverse() const { return inverse_; }
-
  private:
   double value_ = 1;
   double inverse_ = 1;

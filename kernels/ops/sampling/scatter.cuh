@@ -40,18 +40,24 @@ class SharedSums {
   uint32_t* high_;
 };
 
+template <typename View>
+struct Resident {
+  FullList<View> views;
+  int max_shared_bytes;
+};
+
 // The scale is guessed from the first terms, which saves a pass over all of them. If the values
 // turn out too large for it, or so small that it wastes many bits, the plane is summed again.
 template <typename T, typename View, int kThreads>
 __global__ void __launch_bounds__(kThreads)
-    ScatterResident(const __grid_constant__ FullList<View> views, int max_shared_bytes) {
+    ScatterResident(const __grid_constant__ Resident<View> resident) {
   constexpr int kGuessTerms = 1024;
   constexpr int kGuessMargin = 2;
   constexpr int kMostWastedBits = 10;
   extern __shared__ int shared[];
-  const auto [view, unit] = views.Find(BlockIndex());
+  const auto [view, unit] = resident.views.Find(BlockIndex());
   const ScatterShape shape = view.scatter_shape();
-  const int32_t bands = ResidentBands(shape, max_shared_bytes);
+  const int32_t bands = ResidentBands(shape, resident.max_shared_bytes);
   const int32_t plane = unit / bands;
   const int32_t first = unit % bands * CeilDiv(shape.pixels, bands);
   const int32_t pixels = min(CeilDiv(shape.pixels, bands), shape.pixels - first);
@@ -185,8 +191,8 @@ cudaError_t ScatterKernels<View>::LaunchResident(std::span<const View> views, DT
   return VisitDeviceNarrow(dtype, [&]<typename T>(std::type_identity<T>) {
     const auto kernel = ScatterResident<T, View, kThreads>;
     const auto block = static_cast<int>(std::min<int64_t>(RoundUp(threads, kWarpLanes), kThreads));
-    return LaunchList(kernel, list, {block, static_cast<int>(shared_bytes), max_shared_bytes},
-                      stream, max_shared_bytes);
+    return LaunchKernel(kernel, {list.units(), block, static_cast<int>(shared_bytes)},
+                        {list, max_shared_bytes}, stream);
   });
 }
 

@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "kernels/core/error.h"
-#include "kernels/ops/cuda/list_launch.h"
+#include "kernels/ops/cuda/item_list.h"
 #include "kernels/ops/sampling/scatter_launch.h"
 #include "kernels/ops/steps.h"
 #include "kernels/runtime/cuda_stream.h"
