@@ -37,7 +37,7 @@ class Denominator {
 
  private:
   double value_ = 1;
-  double inverse_ = 1;
+  [[maybe_unused]] double inverse_ = 1;  // Only the GPU reads it.
 };
 
 // A tensor of coordinates or their gradient. It has the data's type T, or float32 beside
