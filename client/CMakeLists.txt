@@ -1,7 +1,7 @@
 deformd_library(client
-  SOURCES client.cc server_info.cc weight_handle.cc
-    transport/connection.cc transport/connection_pool.cc transport/messages.cc
-    transport/output_memory.cc
+  SOURCES client.cc cuda_memory.cc server_info.cc shared_region.cc weight_handle.cc
+    transport/channel.cc transport/connection.cc transport/connection_pool.cc
+    transport/messages.cc transport/output_memory.cc transport/region_link.cc
   PUBLIC absl::any_invocable absl::time deformd::core
   PRIVATE deformd::proto)
 

@@ -80,7 +80,7 @@ class Client::Call {
     for (const auto& [name, weight] : request_.weights) {
       const bool omit = !missed_ && weight.state_->cached;
       omitted_weights_ = omitted_weights_ || omit;
-      transport::EncodeWeight(name, weight, !omit, *message.add_inputs());
+      transport::EncodeWeight(name, weight, !omit, message);
     }
     return message;
   }

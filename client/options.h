@@ -12,6 +12,8 @@ struct ClientOptions {
   int connections = 4;
   // How long to wait for an address that neither accepts nor refuses a connection.
   absl::Duration connect_timeout = absl::Seconds(5);
+  // How long to wait for a server to take or release a SharedRegion.
+  absl::Duration share_timeout = absl::Seconds(30);
   // How much memory of released outputs to keep for later ones of the same size.
   int64_t max_spare_bytes = int64_t{256} << 20;
 };

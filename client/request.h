@@ -10,6 +10,18 @@
 
 namespace deformd {
 
+// Room for a tensor, from SharedRegion::Range. The tensor starts at its first byte.
+struct RegionRange {
+  std::string region;
+  int64_t offset = 0;
+  int64_t bytes = 0;
+};
+
+struct SharedTensor {
+  TensorSpec spec;
+  RegionRange range;
+};
+
 struct Request {
   std::string op;
   // Sent from where they lie, so leave their elements alone until the call ends.
@@ -18,6 +30,9 @@ struct Request {
   ByName<WeightHandle> weights = {};
   ByName<AttributeValue> attributes = {};
   std::vector<std::string> outputs = {};  // The wanted ones; empty for all.
+  // More inputs, which lie in shared regions, and where to put outputs instead of sending them.
+  ByName<SharedTensor> shared_inputs = {};
+  ByName<RegionRange> shared_outputs = {};
 };
 
 // Where a request's time went in the server. Upload, compute and download are its batch's.
@@ -32,6 +47,7 @@ struct Timing {
 
 struct Reply {
   ByName<HostTensor> outputs;
+  ByName<TensorSpec> shared_outputs;  // Those that are where the request asked.
   Timing timing;
 };
 

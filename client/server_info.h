@@ -44,6 +44,8 @@ struct ServerInfo {
   std::string device_model;
   int64_t max_request_bytes;  // For one request's inputs and outputs together.
   std::vector<OperatorInfo> operators;
+  bool shared_memory = false;  // The kinds of SharedRegion that it accepts.
+  bool cuda_ipc = false;
 
   absl::StatusOr<OperatorInfo> FindOperator(std::string_view name) const;
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <random>
 
 #include <absl/functional/overload.h>
 
@@ -157,6 +158,13 @@ absl::Status StatusFromProto(const v1::Result& result) {
       result.message());
   SetRetryHint(FromProto(result.retry_after()), status);
   return status;
+}
+
+std::string RandomName() {
+  std::random_device random;
+  std::string name;
+  while (name.size() < 32) absl::StrAppend(&name, absl::Hex(random(), absl::kZeroPad8));
+  return name;
 }
 
 std::optional<std::span<std::byte>> CopyCord(const absl::Cord& cord, std::span<std::byte> target) {

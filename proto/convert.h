@@ -7,6 +7,7 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <string>
 
 #include <absl/status/statusor.h>
 #include <absl/strings/cord.h>
@@ -54,6 +55,9 @@ absl::Duration RetryHintOf(const absl::Status& status);
 // These carry the retry hint too.
 void SetStatus(const absl::Status& status, v1::Result& result);
 absl::Status StatusFromProto(const v1::Result& result);
+
+// 32 hexadecimal digits that nobody can guess, to name shared memory.
+std::string RandomName();
 
 // Copies `cord` to the start of `target` and gives the rest of `target`, or nothing, with no byte
 // copied, if it does not fit.

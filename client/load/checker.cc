@@ -46,13 +46,27 @@ absl::Status RunPlan(const Plan& plan, const Item& item, Device& cpu) {
   return plan.FaultStatus(*item.fault);
 }
 
+absl::StatusOr<Plan> PlanOn(const Device& cpu, const HostRequest& request) {
+  return MakePlan(request.op, SpecsOf(request.inputs), request.attributes, request.outputs,
+                  cpu.info());
+}
+
 }  // namespace
+
+absl::StatusOr<ByName<TensorSpec>> OutputSpecsOf(const HostRequest& request) {
+  ABSL_ASSIGN_OR_RETURN(const auto cpu, OpenDevice("cpu"));
+  ABSL_ASSIGN_OR_RETURN(const Plan plan, PlanOn(*cpu, request));
+  ByName<TensorSpec> specs;
+  for (size_t index = 0; index < plan.problem.outputs.size(); ++index) {
+    const std::optional<TensorSpec>& spec = plan.problem.outputs[index];
+    if (spec) specs.emplace(plan.op->schema.outputs[index].name, *spec);
+  }
+  return specs;
+}
 
 absl::StatusOr<ByName<HostTensor>> RunOnCpu(const HostRequest& request) {
   ABSL_ASSIGN_OR_RETURN(const auto cpu, OpenDevice("cpu"));
-  ABSL_ASSIGN_OR_RETURN(const Plan plan,
-                        MakePlan(request.op, SpecsOf(request.inputs), request.attributes,
-                                 request.outputs, cpu->info()));
+  ABSL_ASSIGN_OR_RETURN(const Plan plan, PlanOn(*cpu, request));
   const auto data_of = [](auto& tensor) {
     return tensor.bytes().empty() ? nullptr : tensor.bytes().data();
   };

@@ -16,6 +16,7 @@
 
 namespace deformd::load {
 
+absl::StatusOr<ByName<TensorSpec>> OutputSpecsOf(const HostRequest& request);
 absl::StatusOr<ByName<HostTensor>> RunOnCpu(const HostRequest& request);
 
 // DATA_LOSS unless `got` is the variant's expected result, within the tolerance of its types.

@@ -9,6 +9,7 @@
 
 #include <sys/prctl.h>
 
+#include "kernels/core/error.h"
 #include "kernels/runtime/host_limits.h"
 
 namespace deformd::load {
@@ -71,6 +72,7 @@ class StepRunner {
     const Variant* variant;
     size_t server;
     bool check;
+    int slot = 0;  // Of its outputs, in a shared region.
   };
 
   double Now() const { return std::chrono::duration<double>(Clock::now() - start_).count(); }
@@ -123,22 +125,27 @@ class StepRunner {
   void Send(double due, Lock& lock) {
     const size_t job = mix_(random_);
     const std::vector<Variant>& variants = rig_.jobs[job].variants;
-    const Call call{due, job, &variants[random_() % variants.size()], sent_++ % rig_.servers.size(),
-                    std::bernoulli_distribution(rig_.options.check_fraction)(random_)};
+    Call call{due, job, &variants[random_() % variants.size()], sent_++ % rig_.servers.size(),
+              std::bernoulli_distribution(rig_.options.check_fraction)(random_)};
     ++in_flight_;
     lock.unlock();
     CallOptions options{.timeout = rig_.options.timeout, .stop = stop_.get_token()};
     // A refusal is counted, where a retry would pass it off as latency.
     options.retry_for = absl::ZeroDuration();
-    rig_.servers[call.server].client->RunAsync(
-        call.variant->request, options,
-        [this, call](absl::StatusOr<Reply> reply) { Finish(call, std::move(reply)); });
+    const Server& server = rig_.servers[call.server];
+    if (server.shared) call.slot = server.shared->TakeSlot();
+    server.client->RunAsync(
+        server.shared ? server.shared->RequestFor(*call.variant, call.slot) : call.variant->request,
+        options, [this, call](absl::StatusOr<Reply> reply) { Finish(call, std::move(reply)); });
     lock.lock();
   }
 
   void Finish(const Call& call, absl::StatusOr<Reply> reply) {
     const double latency = 1000 * (Now() - call.due);
     const absl::StatusOr<Success> outcome = Accept(call, std::move(reply), latency);
+    if (SharedTraffic* const shared = rig_.servers[call.server].shared.get()) {
+      shared->ReturnSlot(call.slot, !outcome.ok() && !absl::IsResourceExhausted(outcome.status()));
+    }
     Lock lock(mutex_);
     if (outcome.ok() || !step_.interrupted) Record(call, outcome);
     if (!step_.pace.open_loop() && !step_.interrupted && Now() < step_.planned_seconds) {
@@ -152,12 +159,18 @@ class StepRunner {
   // Lets go of the reply, so that the next call can reuse its memory.
   absl::StatusOr<Success> Accept(const Call& call, absl::StatusOr<Reply> reply, double latency) {
     if (!reply.ok()) return reply.status();
+    const Server& server = rig_.servers[call.server];
+    int64_t bytes = BytesOf(call.variant->request.inputs) + BytesOf(reply->outputs);
+    for (const auto& [name, spec] : reply->shared_outputs) bytes += spec.bytes();
     const Success success{latency, PhasesOf(reply->timing, latency), reply->timing.batch_size,
-                          BytesOf(call.variant->request.inputs) + BytesOf(reply->outputs)};
-    if (call.check) {
-      rig_.checker.Offer({&rig_.jobs[call.job], call.variant, rig_.servers[call.server].address,
-                          std::move(reply->outputs)});
+                          bytes};
+    if (!call.check || (server.shared && !server.shared->IsTrusted(call.slot))) return success;
+    if (server.shared) {
+      ABSL_ASSIGN_OR_RETURN(reply->outputs,
+                            server.shared->ReadOutputs(call.variant->output_specs, call.slot));
     }
+    rig_.checker.Offer(
+        {&rig_.jobs[call.job], call.variant, server.address, std::move(reply->outputs)});
     return success;
   }
 

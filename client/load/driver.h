@@ -12,6 +12,7 @@
 #include "client/client.h"
 #include "client/load/checker.h"
 #include "client/load/results.h"
+#include "client/load/shared_traffic.h"
 #include "client/load/traffic.h"
 
 namespace deformd::load {
@@ -19,6 +20,7 @@ namespace deformd::load {
 struct Server {
   std::string address;
   std::unique_ptr<Client> client;
+  std::unique_ptr<SharedTraffic> shared = nullptr;  // Null where tensors cross the socket.
 };
 
 struct DriverOptions {

@@ -31,6 +31,7 @@ struct Flags {
   std::vector<int> concurrencies = {1};
   std::vector<double> rates;
   std::string arrivals = "constant";
+  std::string memory = "socket";
   std::string json;
   std::string html;
 };
@@ -101,6 +102,11 @@ void AddLoadFlags(CLI::App& app, Flags& flags) {
       ->check(CLI::Range(1, kMaxCalls));
   group.Add("--connections", run.client.connections, "N", "The most to each server [4]")
       ->check(CLI::Range(1, 1024));
+  group
+      .Add("--memory", flags.memory, "KIND",
+           "Where tensors travel: socket, system or cuda [socket]")
+      ->check(CLI::IsMember({"socket", "system", "cuda"}));
+  group.Add("--cuda-device", run.sharing.cuda_device, "N", "The GPU for --memory cuda [0]");
   group.Add("--seed", run.driver.seed, "N", "For inputs, the mix and arrivals [1]");
 
   group.title = "Results";
@@ -118,6 +124,8 @@ absl::Status Complete(Flags& flags) {
   if (const double share = run.driver.check_fraction; std::isnan(share) || share < 0 || share > 1) {
     return InvalidArgument("--check is ", share, ", expected 0 to 1");
   }
+  if (flags.memory == "system") run.sharing.memory = Memory::kSystem;
+  if (flags.memory == "cuda") run.sharing.memory = Memory::kCuda;
   const bool poisson = flags.arrivals == "poisson";
   for (const double rate : flags.rates) {
     if (std::isnan(rate) || rate <= 0 || rate > kMaxRate) {

@@ -22,6 +22,11 @@ std::string Describe(const Job& job, double total_weight) {
   return text;
 }
 
+// 0 in an open loop.
+int MostConcurrent(const RunOptions& options) {
+  return std::ranges::max(options.paces, {}, &Pace::concurrency).concurrency;
+}
+
 // Sends each request to each server once, which caches the weights and finds what cannot work.
 absl::Status Prime(const Rig& rig) {
   for (const Server& server : rig.servers) {
@@ -40,8 +45,25 @@ absl::Status Prime(const Rig& rig) {
   return absl::OkStatus();
 }
 
+absl::Status ShareTensors(const RunOptions& options, std::vector<Job>& jobs,
+                          std::vector<Server>& servers) {
+  if (options.sharing.memory == Memory::kSocket) return absl::OkStatus();
+  for (Job& job : jobs) {
+    for (Variant& variant : job.variants) {
+      ABSL_ASSIGN_OR_RETURN(variant.output_specs, OutputSpecsOf(variant.plain));
+    }
+  }
+  const int calls = MostConcurrent(options);
+  for (Server& server : servers) {
+    ABSL_ASSIGN_OR_RETURN(
+        server.shared, SharedTraffic::Create(server.address, options.client, options.sharing, jobs,
+                                             calls > 0 ? calls : options.driver.max_in_flight));
+  }
+  return absl::OkStatus();
+}
+
 void RunSteps(const Rig& rig, const RunOptions& options, Results& results) {
-  int calls = std::ranges::max(options.paces, {}, &Pace::concurrency).concurrency;
+  int calls = MostConcurrent(options);
   if (calls == 0) {
     calls = std::min<int>(kOpenLoopWarmUpCalls * rig.servers.size(), rig.options.max_in_flight);
   }
@@ -83,13 +105,13 @@ absl::StatusOr<Results> RunLoad(const RunOptions& options) {
     results.servers.push_back({address, absl::StrCat("deformd ", info.version, " on ", info.device,
                                                      ", ", info.device_model)});
   }
-  ABSL_ASSIGN_OR_RETURN(
-      const std::vector<Job> jobs,
-      MakeJobs(options.traffic, info, options.driver.seed, options.driver.check_fraction > 0));
+  ABSL_ASSIGN_OR_RETURN(std::vector<Job> jobs, MakeJobs(options.traffic, info, options.driver.seed,
+                                                        options.driver.check_fraction > 0));
   double total_weight = 0;
   for (const Job& job : jobs) total_weight += job.weight;
   for (const Job& job : jobs) results.workloads.push_back({job.name, Describe(job, total_weight)});
 
+  ABSL_RETURN_IF_ERROR(ShareTensors(options, jobs, servers));
   Checker checker;
   const Rig rig{servers, jobs, checker, options.driver};
   ABSL_RETURN_IF_ERROR(Prime(rig));

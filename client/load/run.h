@@ -16,6 +16,7 @@ struct RunOptions {
   ClientOptions client;
   TrafficOptions traffic;
   DriverOptions driver;
+  SharedTraffic::Options sharing;
 
   // One step for each. A search takes only the first, and with a closed loop there, starts from
   // the warm-up's throughput.

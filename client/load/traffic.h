@@ -30,6 +30,7 @@ struct Variant {
   Request request;
   HostRequest plain;  // The same, with weights as tensors.
   ByName<HostTensor> expected;
+  ByName<TensorSpec> output_specs = {};
 };
 
 // One workload of the mix. Its variants share weights and differ in their other inputs, so that

@@ -1,15 +1,13 @@
 #include "client/transport/connection.h"
 
 #include <algorithm>
-#include <limits>
 #include <mutex>
 #include <optional>
 
 #include <absl/strings/numbers.h>
 #include <grpcpp/alarm.h>
-#include <grpcpp/create_channel.h>
-#include <grpcpp/security/credentials.h>
 
+#include "client/transport/channel.h"
 #include "client/transport/messages.h"
 #include "deformd/v1/deformd.grpc.pb.h"
 #include "kernels/core/error.h"
@@ -38,7 +36,7 @@ class Exchange {
 
   void End(absl::StatusOr<T> result) {
     if (!result.ok()) {
-      absl::Status failure = Explain(result.status());
+      absl::Status failure = Explain(address_, result.status());
       SetRetryHint(std::max(RetryHintOf(result.status()), HintInTrailer()), failure);
       result = failure;
     }
@@ -60,35 +58,6 @@ class Exchange {
     const bool valid = hint != trailers.end() &&
                        absl::SimpleAtoi({hint->second.data(), hint->second.size()}, &milliseconds);
     return valid ? absl::Milliseconds(milliseconds) : absl::ZeroDuration();
-  }
-
-  // Names the address in each error that is about the server rather than the request.
-  absl::Status Explain(const absl::Status& status) const {
-    std::string_view cause = status.message();
-    std::string_view what = "failed";
-    switch (status.code()) {
-      case absl::StatusCode::kInvalidArgument:
-      case absl::StatusCode::kOutOfRange:
-        return status;
-      case absl::StatusCode::kCancelled:
-        return absl::CancelledError(absl::StrCat("the call to ", address_, " was cancelled"));
-      case absl::StatusCode::kDeadlineExceeded:
-        return absl::DeadlineExceededError(
-            absl::StrCat("the server at ", address_, " gave no result within the timeout"));
-      case absl::StatusCode::kUnavailable:
-        what = "is unavailable";
-        // gRPC's account of a failed connection has the cause at its end.
-        if (const size_t last = cause.rfind(": "); cause.starts_with("failed to connect")) {
-          cause.remove_prefix(last == std::string_view::npos ? 0 : last + 2);
-        }
-        break;
-      case absl::StatusCode::kUnimplemented:
-        if (cause.empty()) cause = "it does not offer deformd's service";
-        break;
-      default:
-        break;
-    }
-    return {status.code(), absl::StrCat("the server at ", address_, " ", what, ": ", cause)};
   }
 
   const std::string_view address_;
@@ -203,30 +172,10 @@ class Wait {
   std::optional<std::stop_callback<Cancel>> on_client_stop_;
 };
 
-grpc::ChannelArguments ArgumentsFor(const ClientOptions& options) {
-  grpc::ChannelArguments arguments;
-  arguments.SetMaxReceiveMessageSize(-1);
-  // Otherwise channels to one address share one socket.
-  arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
-  // A web proxy named in the environment would be sent the tensors, even those for loopback.
-  arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
-  // Despite its name, this is how long one attempt to connect may take.
-  arguments.SetInt(GRPC_ARG_MIN_RECONNECT_BACKOFF_MS,
-                   std::clamp<int64_t>(absl::ToInt64Milliseconds(options.connect_timeout), 100,
-                                       std::numeric_limits<int>::max()));
-  // A server that comes back is found within a second, not gRPC's two minutes.
-  arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
-  arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 1000);
-  return arguments;
-}
-
 class GrpcConnection final : public Connection {
  public:
   GrpcConnection(const std::string& address, const ClientOptions& options, OutputMemory& memory)
-      : address_(address),
-        memory_(memory),
-        stub_(grpc::CreateCustomChannel(address, grpc::InsecureChannelCredentials(),
-                                        ArgumentsFor(options))) {}
+      : address_(address), memory_(memory), stub_(OpenChannel(address, options)) {}
 
   void RunInOneMessage(v1::RunRequest request, const Terms& terms, Done<Reply> done) override {
     (new UnaryExchange<Reply, v1::RunRequest, v1::RunResponse>(address_, terms, std::move(done)))

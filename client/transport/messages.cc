@@ -24,6 +24,19 @@ absl::Cord Share(const Tensor& tensor) {
   return ShareAsCord(tensor.bytes(), std::make_shared<Tensor>(tensor));
 }
 
+void EncodeRange(const RegionRange& range, v1::RegionRange& message) {
+  message.set_name(range.region);
+  message.set_offset(range.offset);
+  message.set_bytes(range.bytes);
+}
+
+v1::Tensor& AddInput(std::string_view name, const TensorSpec& spec, v1::RunRequest& message) {
+  v1::Tensor& input = *message.add_inputs();
+  input.set_name(name);
+  SetSpec(spec, input);
+  return input;
+}
+
 std::vector<TensorInfo> DecodeTensors(
     const google::protobuf::RepeatedPtrField<v1::TensorInfo>& all) {
   std::vector<TensorInfo> tensors;
@@ -54,6 +67,8 @@ absl::Status CheckText(const Request& request) {
   check(request.op);
   for (const auto& [name, tensor] : request.inputs) check(name);
   for (const auto& [name, weight] : request.weights) check(name);
+  for (const auto& [name, tensor] : request.shared_inputs) check(name);
+  for (const auto& [name, range] : request.shared_outputs) check(name);
   for (const std::string& name : request.outputs) check(name);
   for (const auto& [name, value] : request.attributes) {
     check(name);
@@ -66,10 +81,13 @@ v1::RunRequest EncodeRequest(const Request& request, bool high_priority) {
   v1::RunRequest message;
   message.set_op(request.op);
   for (const auto& [name, tensor] : request.inputs) {
-    v1::Tensor& input = *message.add_inputs();
-    input.set_name(name);
-    SetSpec(tensor.spec(), input);
-    input.set_data(Share(tensor));
+    AddInput(name, tensor.spec(), message).set_data(Share(tensor));
+  }
+  for (const auto& [name, tensor] : request.shared_inputs) {
+    EncodeRange(tensor.range, *AddInput(name, tensor.spec, message).mutable_region());
+  }
+  for (const auto& [name, range] : request.shared_outputs) {
+    EncodeRange(range, (*message.mutable_output_regions())[name]);
   }
   for (const auto& [name, value] : request.attributes) {
     message.mutable_attributes()->try_emplace(name, ToProto(value));
@@ -80,11 +98,10 @@ v1::RunRequest EncodeRequest(const Request& request, bool high_priority) {
 }
 
 void EncodeWeight(std::string_view name, const WeightHandle& weight, bool with_bytes,
-                  v1::Tensor& message) {
-  message.set_name(name);
-  SetSpec(weight.spec(), message);
-  SetDigest(weight.digest(), message);
-  if (with_bytes) message.set_data(Share(weight));
+                  v1::RunRequest& message) {
+  v1::Tensor& input = AddInput(name, weight.spec(), message);
+  SetDigest(weight.digest(), input);
+  if (with_bytes) input.set_data(Share(weight));
 }
 
 std::vector<v1::StreamRequest> SplitIntoFrames(v1::RunRequest request, absl::Duration timeout) {
@@ -126,14 +143,24 @@ absl::StatusOr<ServerInfo> DecodeServerInfo(const v1::DescribeResponse& response
     operators.push_back({op.name(), op.doc(), DecodeTensors(op.inputs()), std::move(attributes),
                          DecodeTensors(op.outputs())});
   }
-  return ServerInfo{response.version(), response.device().id(), response.device().model(),
-                    response.limits().max_request_bytes(), std::move(operators)};
+  return ServerInfo{response.version(),        response.device().id(),
+                    response.device().model(), response.limits().max_request_bytes(),
+                    std::move(operators),      response.shared_memory(),
+                    response.cuda_ipc()};
 }
 
 absl::Status CheckOutputs(const Request& request, const Reply& reply) {
-  if (reply.outputs.empty()) return Malformed("it has no outputs");
+  if (reply.outputs.empty() && reply.shared_outputs.empty()) return Malformed("it has no outputs");
+  for (const auto& [name, range] : request.shared_outputs) {
+    const auto output = reply.shared_outputs.find(name);
+    if (output == reply.shared_outputs.end() || output->second.bytes() > range.bytes) {
+      return Malformed("output ", Quote(name), " is not in its range");
+    }
+  }
   for (const std::string& name : request.outputs) {
-    if (!reply.outputs.contains(name)) return Malformed("output ", Quote(name), " is missing");
+    if (!reply.outputs.contains(name) && !request.shared_outputs.contains(name)) {
+      return Malformed("output ", Quote(name), " is missing");
+    }
   }
   return absl::OkStatus();
 }
@@ -164,6 +191,11 @@ absl::Status ReplyAssembler::Add(const v1::RunResponse& response) {
 
 absl::Status ReplyAssembler::AddOutput(const v1::Tensor& message) {
   ABSL_ASSIGN_OR_RETURN(const TensorSpec spec, SpecFromProto(message));
+  if (message.in_region()) {
+    reply_->shared_outputs.emplace(message.name(), spec);
+    unfilled_.emplace_back();
+    return absl::OkStatus();
+  }
   const int64_t inline_bytes = message.chunked() ? 0 : spec.bytes();
   if (message.data().size() != inline_bytes) {
     return InvalidArgument("has ", message.data().size(), " bytes, expected ", inline_bytes);

@@ -21,7 +21,7 @@ absl::Status CheckText(const Request& request);
 // All but the weights. The message shares the tensors' bytes.
 v1::RunRequest EncodeRequest(const Request& request, bool high_priority);
 void EncodeWeight(std::string_view name, const WeightHandle& weight, bool with_bytes,
-                  v1::Tensor& message);
+                  v1::RunRequest& message);
 
 // A header, then a chunk for each piece of each tensor.
 std::vector<v1::StreamRequest> SplitIntoFrames(v1::RunRequest request, absl::Duration timeout);

@@ -18,32 +18,54 @@ std::string_view AsKey(const Digest& digest) {
   return {reinterpret_cast<const char*>(digest.data()), digest.size()};
 }
 
+int64_t HostBytes(const std::optional<TensorSpec>& spec, const RegionRef& place) {
+  return spec && !place.on_device() ? spec->bytes() : 0;
+}
+
 // Where a request's tensors go in its two blocks.
 struct HostLayout {
-  HostLayout(const Problem& problem, std::span<const Request::Input> given) {
+  struct Slot {
+    std::span<std::byte> In(const Buffer& block) const {
+      if (bytes == 0) return {};
+      return {region.In(block.data()), static_cast<size_t>(bytes)};
+    }
+
+    Region<> region;
+    int64_t bytes;
+  };
+
+  HostLayout(const Problem& problem, const Placement& placement,
+             std::span<const Request::Input> given) {
     for (size_t index = 0; index < given.size(); ++index) {
-      const int64_t bytes = TotalBytes({&problem.inputs[index], 1});
-      inputs.push_back(input_block.Add(given[index].digest ? 0 : bytes));
+      const int64_t bytes = HostBytes(problem.inputs[index], placement.inputs[index]);
+      inputs.push_back({input_block.Add(given[index].digest ? 0 : bytes), bytes});
       if (given[index].digest && !given[index].verified) {
         cacheable_bytes += HostPool::BlockSize(bytes);
       }
     }
-    for (const std::optional<TensorSpec>& spec : problem.outputs) {
-      outputs.push_back(output_block.Add(spec ? spec->bytes() : 0));
+    for (size_t index = 0; index < problem.outputs.size(); ++index) {
+      const int64_t bytes = HostBytes(problem.outputs[index], placement.outputs[index]);
+      outputs.push_back({output_block.Add(bytes), bytes});
     }
   }
 
   BufferLayout input_block;
   BufferLayout output_block;
-  std::vector<Region<>> inputs;
-  std::vector<Region<>> outputs;
+  std::vector<Slot> inputs;
+  std::vector<Slot> outputs;
   int64_t cacheable_bytes = 0;
 };
 
-std::span<std::byte> Place(const std::optional<TensorSpec>& spec, Region<> region,
-                           const Buffer& buffer) {
-  if (!spec || spec->bytes() == 0) return {};
-  return {region.In(buffer.data()), static_cast<size_t>(spec->bytes())};
+// The server hashes what it caches, so the bytes of such an input must reach the host.
+absl::Status CheckCacheable(const ByName<CacheRef>& refs, const RegionRefs& regions) {
+  for (const auto& [name, place] : regions.inputs) {
+    const auto ref = refs.find(name);
+    if (ref != refs.end() && (place.on_device() || !ref->second.bytes_follow)) {
+      return InvalidArgument("input ", Quote(name),
+                             " has a digest, expected its bytes in a message or a system region");
+    }
+  }
+  return absl::OkStatus();
 }
 
 void UseCacheable(std::shared_ptr<const Buffer> buffer, Request::Input& input) {
@@ -89,11 +111,16 @@ Admission::Admission(Device& device, const MemoryLimits& limits, double max_work
       kernels_(kMaxKernels),
       budget_(limits.budget_bytes) {}
 
-absl::StatusOr<std::unique_ptr<Request>> Admission::Admit(Plan plan, const ByName<CacheRef>& refs) {
-  ABSL_RETURN_IF_ERROR(WithContext(plan.op->schema.name, CheckLimits(plan)));
+absl::StatusOr<std::unique_ptr<Request>> Admission::Admit(Plan plan, const ByName<CacheRef>& refs,
+                                                          const RegionRefs& regions) {
+  absl::StatusOr<Placement> placement = Placement::Create(plan, regions);
+  for (const absl::Status& check :
+       {CheckLimits(plan), placement.status(), CheckCacheable(refs, regions)}) {
+    ABSL_RETURN_IF_ERROR(WithContext(plan.op->schema.name, check));
+  }
   ABSL_ASSIGN_OR_RETURN(std::vector<Request::Input> inputs, FindInputs(plan, refs));
   ABSL_ASSIGN_OR_RETURN(std::unique_ptr<Request> request,
-                        Allocate(std::move(plan), std::move(inputs)));
+                        Allocate(std::move(plan), *std::move(placement), std::move(inputs)));
   request->kernel = kernels_.Insert(request->plan.key, std::move(request->plan.kernel), 1);
   return request;
 }
@@ -143,40 +170,41 @@ absl::StatusOr<std::vector<Request::Input>> Admission::FindInputs(const Plan& pl
   return inputs;
 }
 
-absl::StatusOr<std::unique_ptr<Request>> Admission::Allocate(Plan plan,
+absl::StatusOr<std::unique_ptr<Request>> Admission::Allocate(Plan plan, Placement placement,
                                                              std::vector<Request::Input> inputs) {
-  const HostLayout layout(plan.problem, inputs);
+  const HostLayout layout(plan.problem, placement, inputs);
   const int64_t input_bytes =
       HostPool::BlockSize(layout.input_block.bytes()) + layout.cacheable_bytes;
   const int64_t output_bytes = HostPool::BlockSize(layout.output_block.bytes());
   ABSL_ASSIGN_OR_RETURN(Budget::Share share,
                         budget_.Reserve(kRequestOverhead + input_bytes + output_bytes));
-  auto request = std::make_unique<Request>(
-      Request{.share = std::move(share), .plan = std::move(plan), .inputs = std::move(inputs)});
+  auto request = std::make_unique<Request>(Request{.share = std::move(share),
+                                                   .plan = std::move(plan),
+                                                   .placement = std::move(placement),
+                                                   .inputs = std::move(inputs)});
   request->output_block = std::make_shared<Request::OutputBlock>(
       Request::OutputBlock{request->share.Split(output_bytes)});
 
-  const Problem& problem = request->plan.problem;
   ABSL_ASSIGN_OR_RETURN(request->input_block, device_.AllocateHost(layout.input_block.bytes()));
-  for (size_t index = 0; index < problem.inputs.size(); ++index) {
+  for (size_t index = 0; index < layout.inputs.size(); ++index) {
     Request::Input& input = request->inputs[index];
     if (!input.digest) {
-      input.bytes = Place(problem.inputs[index], layout.inputs[index], request->input_block);
+      input.bytes = layout.inputs[index].In(request->input_block);
     } else if (!input.verified) {
-      ABSL_ASSIGN_OR_RETURN(Buffer buffer, device_.AllocateHost(problem.inputs[index]->bytes()));
+      ABSL_ASSIGN_OR_RETURN(Buffer buffer, device_.AllocateHost(layout.inputs[index].bytes));
       UseCacheable(std::make_shared<const Buffer>(std::move(buffer)), input);
     }
+    if (request->placement.inputs[index].region) input.received = std::ssize(input.bytes);
   }
   Buffer& outputs = request->output_block->buffer;
   ABSL_ASSIGN_OR_RETURN(outputs, device_.AllocateHost(layout.output_block.bytes()));
-  for (size_t index = 0; index < problem.outputs.size(); ++index) {
-    request->outputs.push_back(Place(problem.outputs[index], layout.outputs[index], outputs));
-  }
+  for (const HostLayout::Slot& slot : layout.outputs) request->outputs.push_back(slot.In(outputs));
   return request;
 }
 
 absl::Status Admission::Seal(Request& request) {
   ABSL_RETURN_IF_ERROR(request.CheckComplete());
+  ABSL_RETURN_IF_ERROR(request.ReadRegions());
   for (size_t index = 0; index < request.inputs.size(); ++index) {
     Request::Input& input = request.inputs[index];
     if (!input.digest || input.verified) continue;

@@ -24,10 +24,12 @@ class Admission {
 
   // Finds a request's cached inputs and takes memory for its other tensors. Before allocating any,
   // it fails with OUT_OF_RANGE if the request never fits, FAILED_PRECONDITION on a cache miss, or
-  // RESOURCE_EXHAUSTED if there is no room now.
-  absl::StatusOr<std::unique_ptr<Request>> Admit(Plan plan, const ByName<CacheRef>& refs);
+  // RESOURCE_EXHAUSTED if there is no room now. An input in `regions` needs no Receive.
+  absl::StatusOr<std::unique_ptr<Request>> Admit(Plan plan, const ByName<CacheRef>& refs,
+                                                 const RegionRefs& regions);
 
-  // Checks that a request's bytes have all come and match their digests, and caches them.
+  // Reads a request's system regions, checks that its bytes have all come and match their digests,
+  // and caches them.
   absl::Status Seal(Request& request);
 
   int64_t admitted_bytes() const { return budget_.in_use(); }
@@ -37,7 +39,8 @@ class Admission {
   absl::Status CheckLimits(const Plan& plan) const;
   absl::StatusOr<std::vector<Request::Input>> FindInputs(const Plan& plan,
                                                          const ByName<CacheRef>& refs);
-  absl::StatusOr<std::unique_ptr<Request>> Allocate(Plan plan, std::vector<Request::Input> inputs);
+  absl::StatusOr<std::unique_ptr<Request>> Allocate(Plan plan, Placement placement,
+                                                    std::vector<Request::Input> inputs);
 
   Device& device_;
   const int64_t max_request_bytes_;

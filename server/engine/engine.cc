@@ -183,8 +183,7 @@ void Engine::Complete(std::span<Job> jobs, absl::Time start, Lane::Outcome outco
     Job& job = jobs[index];
     outcome.timing.queue = start - job.queued_at;
     const absl::Status values = job.request->plan.FaultStatus(outcome.faults[index]);
-    job.Finish(values.ok() ? absl::StatusOr<Reply>(job.request->TakeReply(outcome.timing))
-                           : values);
+    job.Finish(values.ok() ? job.request->TakeReply(outcome.timing) : values);
   }
 }
 

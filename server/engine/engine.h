@@ -50,8 +50,9 @@ class Engine {
                                std::span<const std::string> outputs) const;
 
   // See Admission::Admit.
-  absl::StatusOr<std::unique_ptr<Request>> Admit(Plan plan, const ByName<CacheRef>& refs) {
-    return admission_.Admit(std::move(plan), refs);
+  absl::StatusOr<std::unique_ptr<Request>> Admit(Plan plan, const ByName<CacheRef>& refs,
+                                                 const RegionRefs& regions = {}) {
+    return admission_.Admit(std::move(plan), refs, regions);
   }
 
   // Queues a filled request. If that succeeds, `on_reply` is called once, from an engine thread

@@ -28,14 +28,20 @@ struct Lane::Work {
     }
   }
 
+  std::byte* OnDevice(std::span<std::byte> host, const RegionRef& place) const {
+    return place.on_device() && place.bytes > 0 ? place.device_data()
+                                                : mirror.Translate(host.data());
+  }
+
   Item ItemFor(const Request& request) const {
     Item item{.problem = &request.plan.problem};
     for (size_t index = 0; index < request.inputs.size(); ++index) {
-      std::byte* const host = Reads(request, index) ? request.inputs[index].bytes.data() : nullptr;
-      item.inputs.push_back(mirror.Translate(host));
+      item.inputs.push_back(Reads(request, index) ? OnDevice(request.inputs[index].bytes,
+                                                             request.placement.inputs[index])
+                                                  : nullptr);
     }
-    for (const std::span<std::byte> output : request.outputs) {
-      item.outputs.push_back(mirror.Translate(output.data()));
+    for (size_t index = 0; index < request.outputs.size(); ++index) {
+      item.outputs.push_back(OnDevice(request.outputs[index], request.placement.outputs[index]));
     }
     if (auto* const words = reinterpret_cast<uint64_t*>(mirror.Translate(faults.data()))) {
       item.fault = words + items.size();

@@ -15,6 +15,12 @@ absl::Status WrongSize(const Request& request, int index, int64_t bytes) {
                          " for ", *request.plan.problem.inputs[index]);
 }
 
+absl::Status About(const OpSchema& schema, std::string_view role, std::string_view tensor,
+                   const absl::Status& status) {
+  if (status.ok()) return status;
+  return InvalidArgument(schema.name, ": ", role, " '", tensor, "' ", status.message());
+}
+
 }  // namespace
 
 absl::StatusOr<std::span<std::byte>> Request::Receive(std::string_view input, int64_t bytes) {
@@ -41,17 +47,35 @@ absl::Status Request::CheckComplete() const {
 int64_t Request::batch_bytes() const {
   int64_t bytes = TotalBytes(plan.problem.outputs);
   for (size_t index = 0; index < inputs.size(); ++index) {
-    if (!schema().inputs[index].weight) bytes += std::ssize(inputs[index].bytes);
+    if (!schema().inputs[index].weight) bytes += TotalBytes({&plan.problem.inputs[index], 1});
   }
   return bytes;
 }
 
-Reply Request::TakeReply(const Timing& timing) {
+absl::Status Request::ReadRegions() {
+  for (size_t index = 0; index < inputs.size(); ++index) {
+    const RegionRef& place = placement.inputs[index];
+    if (!place.in_system_memory()) continue;
+    ABSL_RETURN_IF_ERROR(About(schema(), "input", schema().inputs[index].name,
+                               place.region->Read(place.offset, inputs[index].bytes)));
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Reply> Request::TakeReply(const Timing& timing) {
   Reply reply{.outputs = {}, .memory = std::move(output_block), .timing = timing};
   for (size_t index = 0; index < outputs.size(); ++index) {
-    if (const std::optional<TensorSpec>& spec = plan.problem.outputs[index]) {
-      reply.outputs.push_back({schema().outputs[index].name, *spec, outputs[index]});
+    const std::optional<TensorSpec>& spec = plan.problem.outputs[index];
+    if (!spec) continue;
+    const RegionRef& place = placement.outputs[index];
+    Reply::Output output{schema().outputs[index].name, *spec, outputs[index],
+                         place.region != nullptr};
+    if (place.in_system_memory()) {
+      ABSL_RETURN_IF_ERROR(
+          About(schema(), "output", output.name,
+                place.region->Write(place.offset, std::exchange(output.bytes, {}))));
     }
+    reply.outputs.push_back(std::move(output));
   }
   return reply;
 }

@@ -16,6 +16,7 @@
 #include "kernels/ops/plan.h"
 #include "server/engine/budget.h"
 #include "server/engine/observer.h"
+#include "server/engine/placement.h"
 
 namespace deformd::server {
 
@@ -25,6 +26,7 @@ struct Reply {
     std::string_view name;
     TensorSpec spec;
     std::span<const std::byte> bytes;
+    bool in_region = false;  // It is where the request asked, and `bytes` is empty.
   };
 
   std::vector<Output> outputs;  // In schema order.
@@ -37,7 +39,7 @@ using OnReply = absl::AnyInvocable<void(absl::StatusOr<Reply>)>;
 // An admitted request, with the host memory for its inputs and outputs. Made by Admission.
 struct Request {
   struct Input {
-    std::span<std::byte> bytes = {};
+    std::span<std::byte> bytes = {};  // Empty for one in a CUDA region.
     int64_t received = 0;
     std::optional<Digest> digest = std::nullopt;
     bool verified = false;  // The bytes are known to have that digest.
@@ -61,14 +63,18 @@ struct Request {
   // What it adds to a batch: all of its tensors but the weights.
   int64_t batch_bytes() const;
 
-  // Gives up the outputs, once they are computed.
-  Reply TakeReply(const Timing& timing);
+  // Copies in the inputs that are in system regions.
+  absl::Status ReadRegions();
+
+  // Gives up the outputs, once they are computed, and copies those for system regions there.
+  absl::StatusOr<Reply> TakeReply(const Timing& timing);
 
   const OpSchema& schema() const { return plan.op->schema; }
 
   Budget::Share share;  // For all but the outputs. It comes first so that it ends last.
   Plan plan;            // Its kernel has moved to `kernel`.
   std::shared_ptr<const Kernel> kernel = nullptr;
+  Placement placement = {};
   std::vector<Input> inputs = {};                  // In schema order.
   std::vector<std::span<std::byte>> outputs = {};  // In schema order.
   Buffer input_block = {};

@@ -68,6 +68,12 @@ void Declare(CLI::App& app, Flags& flags) {
   AddSize(app, "--max-message", flags.rpc.max_message_bytes,
           "The largest gRPC message; larger tensors need chunks [64MiB]", 4 * kMiB, 1024 * kMiB);
   AddCount(app, "--max-streams", flags.rpc.max_streams, "Stream calls open at once [256]", 65536);
+  app.add_flag("--shared-memory", flags.rpc.regions.system,
+               "Let clients on this host pass tensors in POSIX shared memory");
+  app.add_flag("--cuda-ipc", flags.rpc.regions.cuda,
+               "Let trusted clients on this host pass tensors in their GPU memory");
+  AddCount(app, "--max-regions", flags.rpc.regions.max_regions,
+           "Shared regions registered at once [256]", 512);
   app.add_option("--max-work", flags.engine.max_work, "Multiply-adds in one request [1e14]")
       ->check(CLI::PositiveNumber)
       ->option_text("N");

@@ -28,9 +28,7 @@ sigset_t BlockStopSignals() {
 }
 
 void WarnIfExposed(std::string_view address) {
-  for (const std::string_view local : {"127.", "[::1]:", "localhost:", "unix:"}) {
-    if (address.starts_with(local)) return;
-  }
+  if (IsLocal(address)) return;
   LOG(WARNING) << address << " is beyond loopback, with no authentication or encryption: anyone "
                << "who can reach it can use it";
 }

@@ -55,12 +55,14 @@ void Call::Advance(absl::FunctionRef<absl::Status()> step) {
 
 absl::Status Call::Admit(const v1::RunRequest& message) {
   ABSL_ASSIGN_OR_RETURN(op_, FindOperator(message.op()));
-  const absl::StatusOr<RequestHead> head = DecodeRequest(message, terms_.streamed);
+  const absl::StatusOr<RequestHead> head =
+      DecodeRequest(message, terms_.streamed, frontend_.regions);
   ABSL_RETURN_IF_ERROR(WithContext(message.op(), head.status()));
   ABSL_ASSIGN_OR_RETURN(Plan plan, frontend_.engine.PlanFor(message.op(), head->inputs,
                                                             head->attributes, head->outputs));
-  ABSL_RETURN_IF_ERROR(CheckResultFits(plan));
-  ABSL_ASSIGN_OR_RETURN(arriving_, frontend_.engine.Admit(std::move(plan), head->cache_refs));
+  ABSL_RETURN_IF_ERROR(CheckResultFits(plan, head->regions));
+  ABSL_ASSIGN_OR_RETURN(arriving_,
+                        frontend_.engine.Admit(std::move(plan), head->cache_refs, head->regions));
   priority_ = head->priority;
   for (const v1::Tensor& tensor : message.inputs()) {
     input_names_.emplace_back(tensor.name());
@@ -70,9 +72,13 @@ absl::Status Call::Admit(const v1::RunRequest& message) {
   return terms_.streamed ? Watch() : absl::OkStatus();
 }
 
-absl::Status Call::CheckResultFits(const Plan& plan) const {
+absl::Status Call::CheckResultFits(const Plan& plan, const RegionRefs& regions) const {
   if (terms_.streamed) return absl::OkStatus();
-  const int64_t bytes = TotalBytes(plan.problem.outputs);
+  int64_t bytes = 0;
+  for (size_t index = 0; index < plan.problem.outputs.size(); ++index) {
+    if (regions.outputs.contains(plan.op->schema.outputs[index].name)) continue;
+    bytes += TotalBytes({&plan.problem.outputs[index], 1});
+  }
   const int64_t limit = frontend_.max_message_bytes - kEnvelopeBytes;
   if (bytes <= limit) return absl::OkStatus();
   return absl::OutOfRangeError(absl::StrCat(plan.op->schema.name, ": the outputs hold ", bytes,
@@ -124,7 +130,8 @@ void Call::Finish(absl::StatusOr<Reply> reply) {
   if (reply.ok()) {
     reply->timing.total = absl::Now() - arrival_;
     report.timing = reply->timing;
-    for (const Reply::Output& output : reply->outputs) report.sent_bytes += output.spec.bytes();
+    for (const Reply::Output& output : reply->outputs)
+      report.sent_bytes += std::ssize(output.bytes);
     result = EncodeReply(*reply);
   } else {
     absl::Status failure = reply.status();

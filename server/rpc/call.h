@@ -43,7 +43,7 @@ class Call : public std::enable_shared_from_this<Call> {
   void Advance(absl::FunctionRef<absl::Status()> step);
 
   absl::Status Admit(const v1::RunRequest& message);
-  absl::Status CheckResultFits(const Plan& plan) const;
+  absl::Status CheckResultFits(const Plan& plan, const RegionRefs& regions) const;
   absl::Status Receive(std::string_view input, const absl::Cord& data);
   absl::Status Submit();
   // Fails a streamed request that is past its deadline or has stalled, or else sets the alarm.

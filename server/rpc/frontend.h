@@ -12,6 +12,7 @@
 #include <grpcpp/alarm.h>
 
 #include "server/engine/engine.h"
+#include "server/engine/region_registry.h"
 
 namespace deformd::server {
 
@@ -55,6 +56,7 @@ struct Frontend {
   int64_t max_message_bytes;
   int max_streams;
   absl::Duration stall_timeout;
+  RegionRegistry regions;
   Alarms alarms = {};  // Last, so that it ends first.
 };
 

@@ -68,14 +68,27 @@ absl::Status CheckHead(grpc::ByteBuffer& wire, const Descriptor& type) {
                          kMaxHeadBytes, " bytes besides its tensors' elements");
 }
 
-// Its errors continue "input 'mask' ".
-absl::Status DecodeInput(const v1::Tensor& tensor, bool chunks_allowed, RequestHead& head) {
+// The errors of these two continue "input 'mask' ".
+absl::Status DecodeRange(const v1::RegionRange& range, const RegionRegistry& regions,
+                         RegionRef& ref) {
+  ABSL_ASSIGN_OR_RETURN(auto region, regions.Find(range.name()));
+  ref = {std::move(region), range.offset(), range.bytes()};
+  return absl::OkStatus();
+}
+
+absl::Status DecodeInput(const v1::Tensor& tensor, bool chunks_allowed,
+                         const RegionRegistry& regions, RequestHead& head) {
   ABSL_ASSIGN_OR_RETURN(const TensorSpec spec, SpecFromProto(tensor));
   ABSL_ASSIGN_OR_RETURN(const std::optional<Digest> digest, DigestFromProto(tensor));
   if (!head.inputs.emplace(tensor.name(), spec).second) return InvalidArgument("is given twice");
   const int64_t bytes = std::ssize(tensor.data());
+  const bool sent = tensor.chunked() || bytes > 0;
   if (digest) {
-    head.cache_refs.emplace(tensor.name(), CacheRef{*digest, tensor.chunked() || bytes > 0});
+    head.cache_refs.emplace(tensor.name(), CacheRef{*digest, sent || tensor.has_region()});
+  }
+  if (tensor.has_region()) {
+    if (sent) return InvalidArgument("is in a region and also sent, expected one or the other");
+    return DecodeRange(tensor.region(), regions, head.regions.inputs[tensor.name()]);
   }
   if (tensor.chunked()) {
     if (!chunks_allowed) return InvalidArgument("is chunked, which needs the Stream call");
@@ -84,6 +97,11 @@ absl::Status DecodeInput(const v1::Tensor& tensor, bool chunks_allowed, RequestH
     return InvalidArgument("has ", bytes, " bytes, expected ", spec.bytes(), " for ", spec);
   }
   return absl::OkStatus();
+}
+
+absl::Status About(std::string_view role, std::string_view name, const absl::Status& status) {
+  if (status.ok()) return status;
+  return {status.code(), absl::StrCat(role, " ", Quote(name), " ", status.message())};
 }
 
 void EncodeTiming(const Timing& timing, v1::Timing& message) {
@@ -140,18 +158,20 @@ grpc::ByteBuffer Serialize(const google::protobuf::Message& message) {
   return wire;
 }
 
-absl::StatusOr<RequestHead> DecodeRequest(const v1::RunRequest& request, bool chunks_allowed) {
+absl::StatusOr<RequestHead> DecodeRequest(const v1::RunRequest& request, bool chunks_allowed,
+                                          const RegionRegistry& regions) {
   RequestHead head;
   for (const v1::Tensor& tensor : request.inputs()) {
-    if (const absl::Status status = DecodeInput(tensor, chunks_allowed, head); !status.ok()) {
-      return InvalidArgument("input ", Quote(tensor.name()), " ", status.message());
-    }
+    ABSL_RETURN_IF_ERROR(
+        About("input", tensor.name(), DecodeInput(tensor, chunks_allowed, regions, head)));
+  }
+  for (const auto& [name, range] : request.output_regions()) {
+    ABSL_RETURN_IF_ERROR(
+        About("output", name, DecodeRange(range, regions, head.regions.outputs[name])));
   }
   for (const auto& [name, message] : request.attributes()) {
     absl::StatusOr<AttributeValue> value = FromProto(message);
-    if (!value.ok()) {
-      return InvalidArgument("attribute ", Quote(name), " ", value.status().message());
-    }
+    ABSL_RETURN_IF_ERROR(About("attribute", name, value.status()));
     head.attributes.emplace(name, *std::move(value));
   }
   head.outputs.assign(request.outputs().begin(), request.outputs().end());
@@ -170,6 +190,7 @@ v1::RunResponse EncodeReply(const Reply& reply) {
     tensor.set_name(output.name);
     SetSpec(output.spec, tensor);
     tensor.set_data(ShareAsCord(output.bytes, reply.memory));
+    tensor.set_in_region(output.in_region);
   }
   EncodeTiming(reply.timing, *response.mutable_timing());
   return response;
@@ -188,6 +209,10 @@ v1::DescribeResponse DescribeServer(const Frontend& frontend) {
   limits.set_max_work(engine.max_work());
   limits.set_max_streams(frontend.max_streams);
   *limits.mutable_stall_timeout() = ToProto(frontend.stall_timeout);
+  const RegionOptions& regions = frontend.regions.options();
+  limits.set_max_regions(regions.max_regions);
+  response.set_shared_memory(regions.system);
+  response.set_cuda_ipc(regions.cuda && engine.device().info().kind == DeviceKind::kCuda);
   for (const Operator& op : Operators()) DescribeOperator(op.schema, *response.add_operators());
   return response;
 }

@@ -26,13 +26,16 @@ grpc::ByteBuffer Serialize(const google::protobuf::Message& message);
 struct RequestHead {
   ByName<TensorSpec> inputs;
   ByName<CacheRef> cache_refs;
+  RegionRefs regions;
   ByName<AttributeValue> attributes;
   std::vector<std::string> outputs;
   Priority priority = Priority::kNormal;
 };
 
-// Also checks that each input's bytes are all there, follow in chunks, or are named by a digest.
-absl::StatusOr<RequestHead> DecodeRequest(const v1::RunRequest& request, bool chunks_allowed);
+// Also checks that each input's bytes are all there, follow in chunks, lie in a region, or are
+// named by a digest.
+absl::StatusOr<RequestHead> DecodeRequest(const v1::RunRequest& request, bool chunks_allowed,
+                                          const RegionRegistry& regions);
 
 // The response shares the reply's memory.
 v1::RunResponse EncodeReply(const Reply& reply);

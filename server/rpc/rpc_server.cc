@@ -1,6 +1,7 @@
 #include "server/rpc/rpc_server.h"
 
 #include <absl/strings/strip.h>
+#include <arpa/inet.h>
 #include <grpcpp/ext/proto_server_reflection_plugin.h>
 #include <grpcpp/health_check_service_interface.h>
 #include <grpcpp/resource_quota.h>
@@ -15,6 +16,7 @@
 #include "kernels/core/error.h"
 #include "proto/convert.h"
 #include "server/rpc/messages.h"
+#include "server/rpc/share_call.h"
 #include "server/rpc/stream_session.h"
 #include "server/rpc/unary_call.h"
 
@@ -39,12 +41,12 @@ class RefusedStream final : public StreamReactor {
 using Api = v1::OperatorService;
 
 class Service final
-    : public Api::WithRawCallbackMethod_Run<
-          Api::WithRawCallbackMethod_Stream<Api::WithCallbackMethod_Describe<Api::Service>>> {
+    : public Api::WithRawCallbackMethod_Run<Api::WithRawCallbackMethod_Stream<
+          Api::WithCallbackMethod_Describe<Api::WithCallbackMethod_Share<Api::Service>>>> {
  public:
   Service(Engine& engine, const RpcOptions& options)
       : frontend_{engine, options.max_message_bytes, MaxStreams(engine, options),
-                  options.stall_timeout},
+                  options.stall_timeout, RegionRegistry(engine.device().info(), options.regions)},
         description_(DescribeServer(frontend_)) {}
 
   grpc::ServerUnaryReactor* Run(grpc::CallbackServerContext* context,
@@ -79,8 +81,13 @@ class Service final
     return reactor;
   }
 
+  ShareReactor* Share(grpc::CallbackServerContext* context) override {
+    return StartShareCall(frontend_.regions, *context, stop_sharing_.get_token());
+  }
+
   // gRPC's shutdown would wait for idle streams, which only their clients end.
   void DrainStreams() {
+    stop_sharing_.request_stop();
     const std::scoped_lock lock(mutex_);
     draining_ = true;
     for (const std::weak_ptr<StreamSession>& weak : sessions_) {
@@ -94,6 +101,7 @@ class Service final
   std::mutex mutex_;
   std::vector<std::weak_ptr<StreamSession>> sessions_;
   bool draining_ = false;
+  std::stop_source stop_sharing_;
 };
 
 void SetLimits(const RpcOptions& options, const Engine& engine, grpc::ServerBuilder& builder) {
@@ -174,8 +182,21 @@ class GrpcServer final : public RpcServer {
 
 }  // namespace
 
+bool IsLocal(std::string_view address) {
+  const std::string host(address.substr(0, address.rfind(':')));
+  in_addr number{};
+  if (inet_pton(AF_INET, host.c_str(), &number) == 1) {
+    return ntohl(number.s_addr) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET;
+  }
+  return host == "[::1]" || host == "localhost" || address.starts_with("unix:");
+}
+
 absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(Engine& engine,
                                                             const RpcOptions& options) {
+  if ((options.regions.system || options.regions.cuda) && !IsLocal(options.address)) {
+    return InvalidArgument("the address is ", Quote(options.address),
+                           ", expected loopback or a Unix socket with shared memory or CUDA IPC");
+  }
   if (!UnixSocketInUse(options.address)) {
     auto server = std::make_unique<GrpcServer>(engine, options);
     if (server->serving()) return server;

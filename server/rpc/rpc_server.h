@@ -3,11 +3,13 @@
 #include <cstdint>
 #include <memory>
 #include <string>
+#include <string_view>
 
 #include <absl/status/statusor.h>
 #include <absl/time/time.h>
 
 #include "server/engine/engine.h"
+#include "server/engine/region_registry.h"
 
 namespace deformd::server {
 
@@ -22,7 +24,12 @@ struct RpcOptions {
 
   // How long a client that stops sending a request or reading a result keeps its memory.
   absl::Duration stall_timeout = absl::Seconds(30);
+
+  RegionOptions regions = {};  // Either kind needs a local address.
 };
+
+// Whether only this host can reach `address`: it is a Unix socket or on loopback.
+bool IsLocal(std::string_view address);
 
 // Serves the native API, gRPC health and reflection.
 class RpcServer {

@@ -7,9 +7,10 @@ target_compile_options(deformd_engine_testing PRIVATE -O0)
 deformd_test(engine_test
   SOURCES
     batching/batch_queue_test.cc engine/cache_test.cc engine/convolution_test.cc
-    engine/engine_test.cc engine/memory_test.cc
+    engine/engine_test.cc engine/memory_test.cc engine/region_test.cc
   LINK deformd::engine_testing)
 
 deformd_test(server_test
-  SOURCES metrics/metrics_test.cc rpc/rpc_fixture.cc rpc/run_test.cc rpc/stream_test.cc
+  SOURCES
+    metrics/metrics_test.cc rpc/rpc_fixture.cc rpc/run_test.cc rpc/share_test.cc rpc/stream_test.cc
   LINK deformd::engine_testing deformd::metrics deformd::proto deformd::rpc)

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include <absl/status/statusor.h>
+
+#include "client/options.h"
+
+namespace deformd::v1 {
+class ShareRequest;
+}  // namespace deformd::v1
+
+namespace deformd::transport {
+
+// The Share call that keeps a region registered. It has its own connection, so that it takes no
+// request's place on another.
+class RegionLink {
+ public:
+  static absl::StatusOr<std::unique_ptr<RegionLink>> Open(const std::string& address,
+                                                          const ClientOptions& options,
+                                                          const v1::ShareRequest& request);
+
+  // Waits until the server has let the memory go, or has not answered for `share_timeout`.
+  virtual ~RegionLink() = default;
+
+  virtual const std::string& region() const = 0;
+};
+
+}  // namespace deformd::transport
