@@ -15,6 +15,7 @@ using Generator = absl::StatusOr<HostRequest>(const nlohmann::json& row,
                                               RandomTensors& random);
 
 Generator BorderAlignRequest;
+Generator DeformConvPackRequest;
 Generator DeformConvRequest;
 Generator PadRequest;
 Generator PsroiPoolRequest;

@@ -18,17 +18,19 @@ constexpr std::string_view kPresets =
     ;
 
 constexpr std::pair<std::string_view, Generator*> kGenerators[] = {
-    {"border_align", BorderAlignRequest},
-    {"deform_conv2d", DeformConvRequest},
-    {"deform_psroi_pool", PsroiPoolRequest},
-    {"deform_roi_pool", RoiPoolRequest},
-    {"pad", PadRequest},
+    {"border_align", BorderAlignRequest},          {"deform_conv2d", DeformConvRequest},
+    {"deform_conv2d_pack", DeformConvPackRequest}, {"deform_psroi_pool", PsroiPoolRequest},
+    {"deform_roi_pool", RoiPoolRequest},           {"pad", PadRequest},
 };
+
+Workload WorkloadOf(const json& row) {
+  return {row.at("name"), row.at("op"), std::make_shared<json>(row)};
+}
 
 std::vector<Workload> RowsOf(const json& document) {
   std::vector<Workload> rows;
   for (const json& row : document.get_ref<const json::array_t&>()) {
-    rows.push_back({row.at("name"), row.at("op"), std::make_shared<json>(row)});
+    rows.push_back(WorkloadOf(row));
   }
   return rows;
 }
@@ -66,6 +68,12 @@ absl::StatusOr<Workload> FindWorkload(const std::vector<Workload>& rows, std::st
   const auto append_name = [](std::string* text, const Workload& row) { text->append(row.name); };
   return InvalidArgument("unknown workload ", Quote(name), ", expected one of ",
                          absl::StrJoin(rows, ", ", append_name));
+}
+
+Workload WithField(const Workload& workload, std::string_view field, std::string_view text) {
+  json row = *workload.row;
+  row[field] = text;
+  return WorkloadOf(row);
 }
 
 absl::StatusOr<HostRequest> MakeRequest(const Workload& workload, const WorkloadOptions& options) {

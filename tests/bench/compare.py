@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Runs deformd-bench, then times other libraries on the same rows in the same way.
 
-Options that are not listed here go to deformd-bench: --dtype, --layout, --only, --path and so on.
+Options that are not listed here go to deformd-bench: --dtype, --layout, --only, --op and so on.
 """
 
 import argparse

@@ -21,6 +21,7 @@ struct Options {
   std::string op;
   std::vector<std::string> dtypes;
   std::vector<std::string> layouts = {"nchw"};
+  std::vector<std::string> offsets;
   std::string direction = "forward";
   std::string device = "auto";
   int threads = 0;
@@ -37,7 +38,11 @@ void Declare(CLI::App& app, Options& options) {
   app.set_version_flag("--version", absl::StrCat("deformd-bench ", Version()));
   app.add_option("--workloads", options.workloads, "A JSON list of rows. Default: the presets");
   app.add_option("--only", options.only, "Only the rows with these names");
-  app.add_option("--op", options.op, "Only this operator's rows");
+  app.add_option("--op", options.op,
+                 "Only this operator's rows. deform_conv2d_pack takes those of deform_conv2d too");
+  app.add_option("--offsets", options.offsets, "Patterns for the convolutions. Default: the row's")
+      ->check(CLI::IsMember(
+          std::vector<std::string>(std::begin(kOffsetPatterns), std::end(kOffsetPatterns))));
   app.add_option("--dtype", options.dtypes, "Default: the row's type, else float32")
       ->check(CLI::IsMember(dtypes));
   app.add_option("--json", options.json, "Writes the results to this file");
@@ -63,6 +68,23 @@ void Declare(CLI::App& app, Options& options) {
       ->check(CLI::Range(0, 1'000'000));
 }
 
+// A convolution's row for each pattern, named after both. Other rows stay as they are.
+std::vector<Workload> WithOffsets(const std::vector<Workload>& rows,
+                                  const std::vector<std::string>& patterns) {
+  std::vector<Workload> varied;
+  for (const Workload& row : rows) {
+    if (patterns.empty() || !row.op.starts_with("deform_conv2d")) {
+      varied.push_back(row);
+      continue;
+    }
+    for (const std::string& pattern : patterns) {
+      const Workload renamed = WithField(row, "name", absl::StrCat(row.name, "/", pattern));
+      varied.push_back(WithField(renamed, "offsets", pattern));
+    }
+  }
+  return varied;
+}
+
 absl::StatusOr<std::vector<Workload>> ChooseRows(const Options& options) {
   ABSL_ASSIGN_OR_RETURN(std::vector<Workload> rows, options.workloads.empty()
                                                         ? PresetWorkloads()
@@ -70,12 +92,17 @@ absl::StatusOr<std::vector<Workload>> ChooseRows(const Options& options) {
   for (const std::string& name : options.only) {
     ABSL_RETURN_IF_ERROR(FindWorkload(rows, name).status());
   }
+  for (Workload& row : rows) {
+    if (options.op == "deform_conv2d_pack" && row.op == "deform_conv2d") {
+      row = WithField(row, "op", options.op);
+    }
+  }
   std::erase_if(rows, [&](const Workload& row) {
     return (!options.op.empty() && row.op != options.op) ||
            (!options.only.empty() && std::ranges::count(options.only, row.name) == 0);
   });
   if (rows.empty()) return InvalidArgument("no row matches these options");
-  return rows;
+  return WithOffsets(rows, options.offsets);
 }
 
 std::vector<Case> CasesOf(const std::vector<Workload>& rows, const Options& options) {
@@ -140,7 +167,7 @@ absl::Status Run(const Options& options) {
 
 int main(int argc, char** argv) try {
   absl::InitializeLog();
-  CLI::App app("Times the kernels, and checks 4,096 outputs of each run against the reference.");
+  CLI::App app("Times the kernels, and checks a sample of each run against the reference.");
   deformd::bench::Options options;
   deformd::bench::Declare(app, options);
   CLI11_PARSE(app, argc, argv);

@@ -8,7 +8,7 @@
 namespace deformd::bench {
 namespace {
 
-constexpr std::string_view kLabels = "{:24} {:8} {:6} {:12}";
+constexpr std::string_view kLabels = "{:29} {:8} {:6} {:12}";
 
 std::string_view DTypeOf(const Case& of) {
   return of.options.dtype ? NameOf(*of.options.dtype) : "-";

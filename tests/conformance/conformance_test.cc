@@ -5,6 +5,7 @@
 #include "kernels/core/error.h"
 #include "kernels/ops/registry.h"
 #include "tests/conformance/conformance_case.h"
+#include "tests/reference/reference.h"
 #include "tests/support/op_testing.h"
 
 namespace deformd {
@@ -64,6 +65,24 @@ TEST_P(Conformance, Agrees) {
     GTEST_SKIP() << "path " << backend.path << " does not take the case";
   }
   EXPECT_OK(test->Check(result)) << Describe(test->request);
+}
+
+// The references judge every other test, so they answer to these cases too.
+TEST(ConformanceOfTheReference, Agrees) {
+  const auto files = ConformanceFiles();
+  if (!files.ok()) GTEST_SKIP() << files.status().message();
+  for (const std::filesystem::path& file : *files) {
+    ASSERT_OK_AND_ASSIGN(const ConformanceCase test, ReadConformanceCase(file));
+    if (test.error || test.tolerance == 0) continue;
+    ASSERT_OK_AND_ASSIGN(const reference::Outputs outputs, reference::Evaluate(test.request));
+    ByName<HostTensor> results;
+    for (const auto& [name, output] : outputs) {
+      std::vector<double> values(output.spec.elements());
+      for (int64_t index = 0; index < std::ssize(values); ++index) values[index] = output.at(index);
+      results[name] = HostTensor::FromDoubles(output.spec, values);
+    }
+    EXPECT_OK(test.Check(results)) << file;
+  }
 }
 
 INSTANTIATE_TEST_SUITE_P(, Conformance, testing::ValuesIn(AllTrials()),

@@ -11,6 +11,8 @@ using Definition = Outputs(const HostRequest& request);
 Definition BorderAlign;
 Definition BorderAlignBackward;
 Definition DeformConv;
+Definition DeformConvBackward;
+Definition DeformConvPack;
 Definition Pad;
 Definition PadBackward;
 Definition RoiPool;  // Both poolings.

@@ -1,5 +1,6 @@
 #include "tests/reference/reference.h"
 
+#include <cmath>
 #include <numeric>
 #include <random>
 
@@ -15,6 +16,8 @@ constexpr std::pair<std::string_view, Definition*> kDefinitions[] = {
     {"border_align", BorderAlign},
     {"border_align_backward", BorderAlignBackward},
     {"deform_conv2d", DeformConv},
+    {"deform_conv2d_backward", DeformConvBackward},
+    {"deform_conv2d_pack", DeformConvPack},
     {"deform_psroi_pool", RoiPool},
     {"deform_psroi_pool_backward", RoiPoolBackward},
     {"deform_roi_pool", RoiPool},
@@ -22,6 +25,26 @@ constexpr std::pair<std::string_view, Definition*> kDefinitions[] = {
     {"pad", Pad},
     {"pad_backward", PadBackward},
 };
+
+int64_t Affordable(int64_t samples, int64_t reads_each) {
+  constexpr int64_t kReadsPerSample = 1 << 14;
+  constexpr int64_t kFewest = 16;
+  return std::min(samples, std::max(kFewest, samples * kReadsPerSample / (reads_each + 1)));
+}
+
+// The position of the first NaN, or else of the largest magnitude.
+int64_t LargestElement(const HostTensor& tensor) {
+  const int64_t elements = tensor.spec().elements();
+  int64_t position = 0;
+  double largest = 0;
+  for (int64_t index = 0; index < elements && !std::isnan(largest); ++index) {
+    if (const double size = std::abs(ElementAt(tensor, index)); !(size <= largest)) {
+      largest = size;
+      position = index;
+    }
+  }
+  return position;
+}
 
 std::vector<int64_t> ChooseElements(const TensorSpec& spec, std::optional<int64_t> samples) {
   std::vector<int64_t> chosen(std::min(samples.value_or(spec.elements()), spec.elements()));
@@ -45,9 +68,14 @@ absl::StatusOr<double> CheckOutput(const HostTensor& got, const Output& want,
   if (got.spec() != want.spec) {
     return absl::DataLossError(absl::StrCat("is ", got.spec(), ", expected ", want.spec));
   }
+  if (samples) samples = Affordable(*samples, want.reads);
+  std::vector<int64_t> elements = ChooseElements(want.spec, samples);
+  if (want.may_be_sparse && std::ssize(elements) < want.spec.elements()) {
+    elements.push_back(LargestElement(got));
+  }
   std::vector<double> got_values;
   std::vector<double> want_values;
-  for (int64_t element : ChooseElements(want.spec, samples)) {
+  for (int64_t element : elements) {
     const double value = got_values.emplace_back(ElementAt(got, element));
     want_values.push_back(want.accepts && want.accepts(element, value) ? value : want.at(element));
   }

@@ -20,6 +20,10 @@ struct Output {
   bool exact = false;  // Whatever its type.
   // For an output with more than one right value: whether `got` is one.
   std::function<bool(int64_t flat_index, double got)> accepts = nullptr;
+  // About how many values `at` reads. A sample of costly elements is made smaller.
+  int64_t reads = 1;
+  // Whether it may be zero nearly everywhere, so that a sample must take in its largest element.
+  bool may_be_sparse = false;
 };
 
 using Outputs = ByName<Output>;
@@ -28,8 +32,8 @@ using Outputs = ByName<Output>;
 absl::StatusOr<Outputs> Evaluate(const HostRequest& request);
 
 // Checks `got` against the reference, within the tolerance of each output's type, and gives the
-// largest relative error. With `samples`, checks that many seeded elements of each output, a
-// quarter of them on its borders; else all.
+// largest relative error. With `samples`, checks up to that many seeded elements of each output,
+// a quarter of them on its borders; else all.
 absl::StatusOr<double> Check(const HostRequest& request, const ByName<HostTensor>& got,
                              std::optional<int64_t> samples = std::nullopt);
 

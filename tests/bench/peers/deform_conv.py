@@ -2,14 +2,16 @@
 
 import math
 from dataclasses import dataclass, fields
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from peers.peer import Case, Peer, Row, Run, same_types
+from peers.peer import Case, Peer, Row, Run, same_types, torch_backward
 
 OP = "deform_conv2d"
+PACK_OP = "deform_conv2d_pack"
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,7 @@ class Layer:
     offset_groups: int = 1
     mask: bool = True
     offset_sigma: float = 2
+    offsets: str = "normal"
 
     @classmethod
     def of(cls, row: Row) -> "Layer":
@@ -47,17 +50,39 @@ class Layer:
     def sigma(self, name: str) -> float:
         """Of a normal input, which is any but the mask."""
         fan_in = math.prod(self.shapes()["weight"][1:])
-        return {"weight": 1 / math.sqrt(fan_in), "offset": self.offset_sigma}.get(name, 1)
+        offset = {"zero": 0, "huge": 1e4}.get(self.offsets, self.offset_sigma)
+        return {"weight": 1 / math.sqrt(fan_in), "offset": offset}.get(name, 1)
+
+    def aimed_offsets(self) -> NDArray[np.float32] | None:
+        """Those that take each point to the middle of the map, or to anywhere on it."""
+        if self.offsets not in ("scattered", "one-pixel"):
+            return None
+        shape = self.shapes()["offset"]
+        i, j, u, v = np.ogrid[: self.kernel, : self.kernel, : shape[2], : shape[3]]
+        bases = np.broadcast_arrays(
+            u * self.stride + i * self.dilation, v * self.stride + j * self.dilation
+        )
+        base = (np.stack(bases, axis=2) - self.pad).astype(np.float32)
+        sizes = np.array(self.input[2:], np.float32).reshape(2, 1, 1)
+        points = (shape[0], self.offset_groups, *base.shape)
+        if self.offsets == "scattered":
+            targets = np.random.default_rng(1).random(points, np.float32) * sizes
+        else:
+            targets = np.broadcast_to(sizes // 2 + 0.5, points)
+        return np.asarray(targets - base, np.float32).reshape(shape)
 
 
 def _arrays(layer: Layer) -> dict[str, NDArray[np.float32]]:
     random = np.random.default_rng(1)
-    return {
+    arrays = {
         name: random.random(shape, np.float32)
         if name == "mask"
         else random.standard_normal(shape, np.float32) * np.float32(layer.sigma(name))
         for name, shape in layer.shapes().items()
     }
+    if (aimed := layer.aimed_offsets()) is not None:
+        arrays["offset"] = aimed
+    return arrays
 
 
 def _tensors(layer: Layer, case: Case) -> dict[str, Any]:
@@ -65,30 +90,64 @@ def _tensors(layer: Layer, case: Case) -> dict[str, Any]:
 
     torch.set_num_threads(case.threads)
     torch.manual_seed(1)
+    torch.backends.cudnn.benchmark = True
+    torch.backends.cudnn.allow_tf32 = False
     options = {"dtype": getattr(torch, case.dtype), "device": case.device}
-    return {
+    tensors = {
         name: torch.rand(shape, **options)
         if name == "mask"
         else torch.randn(shape, **options) * layer.sigma(name)
         for name, shape in layer.shapes().items()
     }
+    if (aimed := layer.aimed_offsets()) is not None:
+        tensors["offset"] = torch.from_numpy(aimed).to(**options)
+    return tensors
+
+
+def _deform(layer: Layer, tensors: dict[str, Any]) -> Any:
+    from torchvision.ops import deform_conv2d
+
+    return deform_conv2d(**tensors, stride=layer.stride, padding=layer.pad, dilation=layer.dilation)
 
 
 def _torchvision(case: Case) -> Run:
-    from torchvision.ops import deform_conv2d
+    layer = Layer.of(case.row)
+    return partial(_deform, layer, _tensors(layer, case))
+
+
+def _torchvision_backward(case: Case) -> Run:
+    layer = Layer.of(case.row)
+    tensors = _tensors(layer, case)
+    leaves = [tensor.requires_grad_() for tensor in tensors.values()]
+    return torch_backward(leaves, partial(_deform, layer, tensors))
+
+
+def _torchvision_pack(case: Case) -> Run:
+    from torch import conv2d
 
     layer = Layer.of(case.row)
     tensors = _tensors(layer, case)
-    return lambda: deform_conv2d(
-        **tensors, stride=layer.stride, padding=layer.pad, dilation=layer.dilation
-    )
+    features = tensors["input"]
+    offsets = tensors["offset"].shape[1]
+    channels = offsets * 3 // 2 if layer.mask else offsets
+    sigma = layer.sigma("offset")
+    weight = features.new_empty(channels, layer.input[1], layer.kernel, layer.kernel)
+    weight.normal_().mul_(sigma / math.sqrt(weight[0].numel()))
+    bias = features.new_empty(channels).normal_().mul_(sigma / 10)
+
+    def run() -> Any:
+        derived = conv2d(features, weight, bias, layer.stride, layer.pad, layer.dilation)
+        tensors["offset"] = derived[:, :offsets]
+        if layer.mask:
+            tensors["mask"] = derived[:, offsets:].sigmoid()
+        return _deform(layer, tensors)
+
+    return run
 
 
 def _cudnn(case: Case) -> Run:
     import torch
 
-    torch.backends.cudnn.benchmark = True
-    torch.backends.cudnn.allow_tf32 = False
     layer = Layer.of(case.row)
     tensors = _tensors(layer, case)
     features, weight = (
@@ -163,11 +222,23 @@ def _openvino(case: Case) -> Run:
 
 _FLOATS = same_types("float16", "bfloat16", "float32", "float64")
 
+# Its float16 is the yardstick for both half-precision types.
+_TORCHVISION_TYPES = {
+    "cuda": _FLOATS | {"bfloat16": "float16"},
+    "cpu": same_types("float32", "float64"),
+}
+
 PEERS = [
-    # Its float16 is the yardstick for both half-precision types.
-    Peer("torchvision", OP, ("cuda",), _FLOATS | {"bfloat16": "float16"}, _torchvision),
+    *(
+        Peer("torchvision", op, (device,), dtypes, prepare, direction)
+        for device, dtypes in _TORCHVISION_TYPES.items()
+        for op, prepare, direction in [
+            (OP, _torchvision, "forward"),
+            (OP, _torchvision_backward, "backward"),
+            (PACK_OP, _torchvision_pack, "forward"),
+        ]
+    ),
     Peer("cudnn", OP, ("cuda",), _FLOATS, _cudnn, is_limit=True),
-    Peer("torchvision", OP, ("cpu",), same_types("float32", "float64"), _torchvision),
     Peer("onnxruntime", OP, ("cpu",), same_types("float32"), _onnxruntime),
     Peer("openvino", OP, ("cpu",), same_types("float32"), _openvino),
 ]

@@ -38,7 +38,7 @@ def same_types(*dtypes: str) -> dict[str, str]:
 
 
 def torch_backward(data: Any, forward: Run) -> Run:
-    """The backward pass of a PyTorch call, with respect to `data`."""
+    """The backward pass of a PyTorch call, with respect to `data`: a tensor or a list of them."""
     import torch
 
     output = forward()

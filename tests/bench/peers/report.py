@@ -7,11 +7,14 @@ from peers.peer import Result
 
 
 def comparison(results: list[Result]) -> str:
-    """A table and a summary for each type, layout and path. A ratio above 1 favours deformd."""
+    """A table and a summary for each type, layout, path and offsets. Above 1 favours deformd."""
     groups: dict[str, list[Result]] = defaultdict(list)
     for result in results:
         if "failure" not in result:
-            groups[f"{result['dtype']} {result['layout']} {result['asked_path']}"].append(result)
+            labels = [result[name] for name in ("dtype", "layout", "asked_path")]
+            if "offsets" in result["row"]:
+                labels.append(result["row"]["offsets"])
+            groups[" ".join(labels)].append(result)
     tables = [line for title, group in groups.items() for line in _table(title, group)]
     summaries = [line for title, group in groups.items() for line in _summary(title, group)]
     failures = [
