@@ -1,5 +1,6 @@
 #include "kernels/ops/deform_conv/deform_conv.h"
 
+#include "kernels/ops/deform_conv/cpu/backward.h"
 #include "kernels/ops/deform_conv/cpu/forward.h"
 #include "kernels/ops/deform_conv/cuda/paths.h"
 #include "kernels/ops/deform_conv/schemas.h"
@@ -22,6 +23,7 @@ std::vector<Path> ForwardPaths() {
 
 std::vector<Path> BackwardPaths() {
   return {
+      {"tiles", DeviceKind::kCpu, cpu::MakeBackwardKernel},
 #ifdef DEFORMD_CUDA
 #endif
   };
@@ -29,6 +31,7 @@ std::vector<Path> BackwardPaths() {
 
 std::vector<Path> PackPaths() {
   return {
+      {"tiles", DeviceKind::kCpu, cpu::MakePackKernel},
 #ifdef DEFORMD_CUDA
 #endif
   };

@@ -79,9 +79,7 @@ TEST(RegistryTest, NamesAreUniqueAndDefaultsPassTheirOwnSchema) {
   for (const Operator& op : Operators()) {
     SCOPED_TRACE(op.schema.name);
     EXPECT_TRUE(names.insert(op.schema.name).second);
-    if (!op.schema.name.starts_with("deform_conv2d_")) {  // These have no CPU kernels yet.
-      EXPECT_THAT(op.paths, testing::Contains(testing::Field(&Path::device, DeviceKind::kCpu)));
-    }
+    EXPECT_THAT(op.paths, testing::Contains(testing::Field(&Path::device, DeviceKind::kCpu)));
     for (const AttributeSchema& attribute : op.schema.attributes) {
       if (!attribute.default_value) continue;
       EXPECT_EQ(ConvertAttribute(*attribute.default_value, attribute.type), attribute.default_value)

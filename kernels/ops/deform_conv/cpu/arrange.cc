@@ -2,9 +2,6 @@
 
 #include <algorithm>
 
-#include "kernels/ops/deform_conv/validate.h"
-#include "kernels/runtime/parallel.h"
-
 namespace deformd::conv::cpu {
 namespace {
 
@@ -32,72 +29,72 @@ void PackPanel(const Blocking& blocking, const SourceMatrix& weight, int64_t bun
 
 }  // namespace
 
-Image::Image(const Layer& layer, const Extent& extent, const Item& item, int64_t index)
-    : extent(extent) {
-  const auto view = [&]<typename Byte>(DType dtype, Byte* data, int64_t pixels, int64_t channels) {
-    if (data != nullptr) data += index * pixels * channels * SizeOf(dtype);
-    return layer.channels_last ? MatrixView<Byte>{dtype, data, channels, 1}
-                               : MatrixView<Byte>{dtype, data, 1, pixels};
-  };
-  const auto bytes = [&](Input which) { return static_cast<const std::byte*>(item.inputs[which]); };
-  const int64_t points = int64_t{layer.offset_groups} * layer.taps();
-  input = view(layer.dtype, bytes(kInput), extent.pixels(), layer.channels);
-  offset = view(layer.offset_dtype, bytes(kOffset), extent.out_pixels(), 2 * points);
-  mask = view(layer.mask_dtype, bytes(kMask), extent.out_pixels(), points);
-  output = view(layer.dtype, static_cast<std::byte*>(item.outputs[kOutput]), extent.out_pixels(),
-                layer.out_channels);
-}
-
 template <typename Real>
-void PackWeights(const Blocking& blocking, const Item& item, Real* packed, int threads) {
+void PackWeights(const Blocking& blocking, const void* weight, const void* bias, Real* packed,
+                 int threads) {
   const Layer& layer = blocking.layer;
-  const auto rows_of = [&](Input which, int64_t length) {
-    return SourceMatrix{layer.dtype, static_cast<const std::byte*>(item.inputs[which]), length, 1};
+  const auto rows_of = [&](const void* tensor, int64_t length) {
+    return SourceMatrix{layer.dtype, static_cast<const std::byte*>(tensor), length, 1};
   };
-  const SourceMatrix weight = rows_of(kWeight, int64_t{layer.group_channels()} * layer.taps());
+  const SourceMatrix filters = rows_of(weight, int64_t{layer.group_channels()} * layer.taps());
   const int64_t matrices = blocking.bundles * blocking.passes() * blocking.panels();
   ParallelFor(threads, matrices, [&](int64_t matrix, int /*thread*/) {
     const int64_t panel = matrix % blocking.panels();
     const int64_t pass = matrix / blocking.panels() % blocking.passes();
     const int64_t bundle = matrix / blocking.panels() / blocking.passes();
-    PackPanel(blocking, weight, bundle, pass, panel,
+    PackPanel(blocking, filters, bundle, pass, panel,
               packed + blocking.WeightsAt(bundle, pass, panel));
   });
 
   Real* biases = packed + blocking.BiasAt(0, 0);
   std::fill(biases, packed + blocking.packed_elements(), 0);
-  if (!layer.has_bias) return;
-  CopyMatrix(rows_of(kBias, blocking.bundle_out_channels()),
+  if (bias == nullptr) return;
+  CopyMatrix(rows_of(bias, blocking.bundle_out_channels()),
              TargetOf(biases, blocking.padded_width(), 1), blocking.bundles,
              blocking.bundle_out_channels());
 }
 
 template <typename Real>
-void StageBand(const Blocking& blocking, const Image& image, int64_t band, int64_t bands,
+void StageBand(const Blocking& blocking, const Band& band, const SourceMatrix& input,
                Real* staged) {
-  const BorderedPlane plane{image.extent.height, image.extent.width};
+  const BorderedPlane plane{band.extent.height, band.extent.width};
   const int64_t channels = blocking.run_channels;
-  const Interval rows = PieceOf(plane.height, bands, band);
+  const Interval rows = band.rows();
   for (int64_t run = 0; run < blocking.runs(); ++run) {
-    Real* pixels = staged + run * blocking.PlaneStride(image.extent);
+    Real* pixels = staged + run * blocking.PlaneStride(band.extent);
     const auto at = [&](int64_t y, int64_t x) { return pixels + plane.At(y, x) * channels; };
-    if (band == 0) {
+    if (band.index == 0) {
       std::fill(pixels, at(0, -1), 0);
-      std::fill(at(plane.height, -1), pixels + blocking.PlaneStride(image.extent), 0);
+      std::fill(at(plane.height, -1), pixels + blocking.PlaneStride(band.extent), 0);
     }
     for (int64_t y = rows.begin; y < rows.end; ++y) {
       std::fill_n(at(y, -1), channels, 0);
       std::fill_n(at(y, plane.width), channels, 0);
       if (plane.width == 0) continue;
-      CopyMatrix(image.input.From(y * plane.width, run * channels), TargetOf(at(y, 0), channels, 1),
+      CopyMatrix(input.From(y * plane.width, run * channels), TargetOf(at(y, 0), channels, 1),
                  plane.width, channels);
     }
   }
 }
 
-template void PackWeights(const Blocking&, const Item&, float*, int);
-template void PackWeights(const Blocking&, const Item&, double*, int);
-template void StageBand(const Blocking&, const Image&, int64_t, int64_t, float*);
-template void StageBand(const Blocking&, const Image&, int64_t, int64_t, double*);
+void UnstageBand(const Blocking& blocking, const Band& band, const double* staged,
+                 const TargetMatrix& output) {
+  const BorderedPlane plane{band.extent.height, band.extent.width};
+  if (plane.width == 0) return;
+  const int64_t channels = blocking.run_channels;
+  const Interval rows = band.rows();
+  for (int64_t run = 0; run < blocking.runs(); ++run) {
+    const double* pixels = staged + run * blocking.PlaneStride(band.extent);
+    for (int64_t y = rows.begin; y < rows.end; ++y) {
+      CopyMatrix(SourceOf(pixels + plane.At(y, 0) * channels, channels, 1),
+                 output.From(y * plane.width, run * channels), plane.width, channels);
+    }
+  }
+}
+
+template void PackWeights(const Blocking&, const void*, const void*, float*, int);
+template void PackWeights(const Blocking&, const void*, const void*, double*, int);
+template void StageBand(const Blocking&, const Band&, const SourceMatrix&, float*);
+template void StageBand(const Blocking&, const Band&, const SourceMatrix&, double*);
 
 }  // namespace deformd::conv::cpu

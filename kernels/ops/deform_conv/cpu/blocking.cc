@@ -46,10 +46,11 @@ int64_t DivisorNear(int64_t count, int64_t target, int64_t channels_each) {
 
 }  // namespace
 
-Blocking::Blocking(const Layer& layer)
+Blocking::Blocking(const Layer& layer, int64_t run)
     : layer(layer), bundles(layer.groups / GroupsPerBundle(layer)) {
   const int64_t target = std::max<int64_t>(kMaxLanes, kPassDepth / layer.taps());
-  run_channels = DivisorNear(std::gcd(bundle_channels(), layer.offset_group_channels()), target, 1);
+  const int64_t shared = std::gcd(bundle_channels(), layer.offset_group_channels());
+  run_channels = run > 0 ? run : DivisorNear(shared, target, 1);
   pass_channels =
       run_channels * DivisorNear(bundle_channels() / run_channels, target, run_channels);
 }

@@ -17,7 +17,8 @@ inline constexpr int64_t kPanelWidth = 64;
 // matrix. Its input channels are taken a pass at a time, and its output channels a panel at a
 // time. A pass is made of runs, whose channels lie side by side and share their sampling points.
 struct Blocking {
-  explicit Blocking(const Layer& layer);
+  // `run` is the number of channels in a run, or 0 for the best.
+  explicit Blocking(const Layer& layer, int64_t run = 0);
 
   Layer layer;
   int64_t bundles;

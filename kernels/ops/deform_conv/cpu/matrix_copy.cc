@@ -25,6 +25,15 @@ HWY_INLINE hn::Vec<D> LoadAs(D d, const From* from, int64_t count) {
   }
 }
 
+template <class D, HWY_IF_F32_D(D)>
+HWY_INLINE hn::Vec<D> LoadAs(D d, const double* from, int64_t count) {
+  const hn::Half<D> half;
+  const hn::Rebind<double, decltype(half)> wide;
+  const int64_t lower = std::min<int64_t>(count, hn::Lanes(half));
+  return hn::Combine(d, hn::DemoteTo(half, LoadAs(wide, from + lower, count - lower)),
+                     hn::DemoteTo(half, LoadAs(wide, from, lower)));
+}
+
 template <class D, typename To>
 HWY_INLINE void StoreAs(D d, hn::Vec<D> values, To* to, int64_t count) {
   if constexpr (!std::is_same_v<To, hn::TFromD<D>>) {
@@ -125,7 +134,7 @@ void TransposeRuns(D d, Runs<From, To> runs) {
 
 template <typename From, typename To>
 void CopyAs(const SourceMatrix& from, const TargetMatrix& to, int64_t rows, int64_t columns) {
-  const hn::CappedTag<std::conditional_t<sizeof(From) == 8, double, float>, 16> d;
+  const hn::CappedTag<std::conditional_t<sizeof(To) == 8, double, float>, 16> d;
   const bool transpose = to.column_stride != 1;
   const Runs<From, To> runs{reinterpret_cast<const From*>(from.data),
                             from.row_stride,
@@ -136,14 +145,19 @@ void CopyAs(const SourceMatrix& from, const TargetMatrix& to, int64_t rows, int6
   transpose ? TransposeRuns(d, runs) : CopyRuns(d, runs);
 }
 
+template <typename From>
+auto* CopyTo(DType dtype) {
+  if (dtype == DType::kFloat16) return CopyAs<From, hwy::float16_t>;
+  if (dtype == DType::kBFloat16) return CopyAs<From, hwy::bfloat16_t>;
+  return CopyAs<From, float>;
+}
+
 // `from` has adjacent columns.
 void CopyFromRows(const SourceMatrix& from, const TargetMatrix& to, int64_t rows, int64_t columns) {
-  auto* copy = CopyAs<float, float>;
-  if (from.dtype == DType::kFloat64) copy = CopyAs<double, double>;
+  auto* copy = from.dtype == DType::kFloat64 ? CopyTo<double>(to.dtype) : CopyTo<float>(to.dtype);
+  if (to.dtype == DType::kFloat64) copy = CopyAs<double, double>;
   if (from.dtype == DType::kFloat16) copy = CopyAs<hwy::float16_t, float>;
   if (from.dtype == DType::kBFloat16) copy = CopyAs<hwy::bfloat16_t, float>;
-  if (to.dtype == DType::kFloat16) copy = CopyAs<float, hwy::float16_t>;
-  if (to.dtype == DType::kBFloat16) copy = CopyAs<float, hwy::bfloat16_t>;
   copy(from, to, rows, columns);
 }
 

@@ -10,10 +10,10 @@ namespace deformd::conv::cpu {
 // A view of floating values, with strides in elements. One of the two strides is 1.
 template <typename Byte>
 struct MatrixView {
-  DType dtype;
-  Byte* data;
-  int64_t row_stride;
-  int64_t column_stride;
+  DType dtype = DType::kFloat32;
+  Byte* data = nullptr;
+  int64_t row_stride = 0;
+  int64_t column_stride = 0;
 
   // The view whose first element is this one's (row, column).
   MatrixView From(int64_t row, int64_t column) const {
@@ -38,8 +38,8 @@ TargetMatrix TargetOf(Real* data, int64_t row_stride, int64_t column_stride) {
   return {kDTypeOf<Real>, reinterpret_cast<std::byte*>(data), row_stride, column_stride};
 }
 
-// Copies, transposing and converting as the views ask. Both types are float64, or one is float32
-// and the other is no wider.
+// Copies, transposing and converting as the views ask. The source is float64, or one type is
+// float32 and the other is no wider.
 void CopyMatrix(SourceMatrix from, TargetMatrix to, int64_t rows, int64_t columns);
 
 }  // namespace deformd::conv::cpu

@@ -16,18 +16,21 @@ struct ProductShape {
   int64_t rows;
   int64_t depth;
   int64_t width;
-  int64_t column_stride;
+  int64_t left_stride;
+  int64_t right_stride;  // A multiple of kWidthStep, as is the next.
+  int64_t sum_stride;
+  bool accumulate = true;  // Else the sums start from zero.
 };
 
 template <typename Real>
 struct ProductMemory {
-  const Real* columns;  // (rows, depth), with rows column_stride apart
-  const Real* weights;  // (depth, width)
-  Real* sums;           // (rows, width)
+  const Real* left;   // (rows, depth)
+  const Real* right;  // (depth, width)
+  Real* sums;         // (rows, width)
   std::byte* scratch;
 };
 
-// sums += columns × weights, on the calling thread alone. Callers at the same time have different
+// sums += left × right, on the calling thread alone. Callers at the same time have different
 // values of `thread`, each below `threads`.
 template <typename Real>
 class Product {
@@ -38,7 +41,7 @@ class Product {
   virtual ~Product() = default;
 
   virtual int64_t scratch_bytes() const { return 0; }
-  virtual absl::Status Accumulate(const ProductMemory<Real>& memory, int thread) const = 0;
+  virtual absl::Status Multiply(const ProductMemory<Real>& memory, int thread) const = 0;
 };
 
 template <>

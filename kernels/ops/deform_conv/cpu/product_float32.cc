@@ -49,7 +49,7 @@ class Caller {
   }
 
   void Call(const dnnl::matmul& matmul, const ProductMemory<float>& memory) const {
-    const std::array<const void*, 4> data = {memory.columns, memory.weights, memory.sums,
+    const std::array<const void*, 4> data = {memory.left, memory.right, memory.sums,
                                              memory.scratch};
     std::array<dnnl_exec_arg_t, 4> arguments{};
     for (size_t index = 0; index < kRoles.size(); ++index) {
@@ -75,16 +75,16 @@ class DnnlProduct final : public Product<float> {
  public:
   DnnlProduct(const ProductShape& shape, int threads) {
     dnnl::post_ops accumulate;
-    accumulate.append_sum();
+    if (shape.accumulate) accumulate.append_sum();
     dnnl::primitive_attr attributes;
     attributes.set_post_ops(accumulate);
     attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
     attributes.set_fpmath_mode(dnnl::fpmath_mode::strict);
     const SingleThreaded single_threaded;
     const dnnl::matmul::primitive_desc plan(
-        Engine(), RowMajor(shape.rows, shape.depth, shape.column_stride),
-        RowMajor(shape.depth, shape.width, shape.width),
-        RowMajor(shape.rows, shape.width, shape.width), attributes);
+        Engine(), RowMajor(shape.rows, shape.depth, shape.left_stride),
+        RowMajor(shape.depth, shape.width, shape.right_stride),
+        RowMajor(shape.rows, shape.width, shape.sum_stride), attributes);
     scratch_bytes_ = static_cast<int64_t>(plan.scratchpad_desc().get_size());
     matmul_ = dnnl::matmul(plan);
     for (int thread = 0; thread < threads; ++thread) callers_.emplace_back(plan);
@@ -92,7 +92,7 @@ class DnnlProduct final : public Product<float> {
 
   int64_t scratch_bytes() const override { return scratch_bytes_; }
 
-  absl::Status Accumulate(const ProductMemory<float>& memory, int thread) const override try {
+  absl::Status Multiply(const ProductMemory<float>& memory, int thread) const override try {
     const SingleThreaded single_threaded;
     callers_[thread].Call(matmul_, memory);
     return absl::OkStatus();

@@ -10,6 +10,9 @@ namespace deformd::conv::cpu {
 // The most lanes that the vector code uses. Arrays are padded so that it can run over their ends.
 inline constexpr int kMaxLanes = 16;
 
+// A stride for rows of `length` values that holds whole vectors, and spreads over the cache's sets.
+inline int64_t PaddedStride(int64_t length) { return RoundUp(length, kMaxLanes) | kMaxLanes; }
+
 // An integer that fills the same vector lane as a Real.
 template <typename Real>
 using LaneInt = std::conditional_t<sizeof(Real) == 8, int64_t, int32_t>;
@@ -30,6 +33,15 @@ struct BorderedPlane {
   int64_t dead_point() const { return At(-1, width); }
 };
 
+// What a SamplingTable adds for the gradients of the offsets and masks.
+template <typename Real>
+struct SlopeTable {
+  LaneInt<Real>* corners = nullptr;  // Null if they are not wanted.
+  Real* weights = nullptr;           // Four rows for each tap: top, bottom, left and right.
+  bool boundary_slope = false;       // Whether these corners treat a point at -1 as live.
+  bool has_mask = false;
+};
+
 // Where a tile of output pixels samples, for one offset group. Each array has rows of `stride`
 // values, one for each pixel.
 template <typename Real>
@@ -40,6 +52,7 @@ struct SamplingTable {
   Real* masks;             // One row for each tap.
   LaneInt<Real>* corners;  // One row for each tap: the position of the top left corner.
   Real* weights;           // Four rows for each tap, with the mask folded in.
+  SlopeTable<Real> slopes = {};
 };
 
 // Derives the corners and weights of the first `pixels` pixels from the other three arrays, by the
@@ -61,5 +74,13 @@ struct Gather {
 
 template <typename Real>
 void SampleColumns(const SamplingTable<Real>& table, const Gather<Real>& gather);
+
+// The same for an ordinary convolution: each point is its top left corner, and reads no other.
+template <typename Real>
+void CopyColumns(const SamplingTable<Real>& table, const Gather<Real>& gather);
+
+// Replaces logits with `scale` times their sigmoid. `count` is a multiple of kMaxLanes.
+template <typename Real>
+void ScaledSigmoid(Real* values, int64_t count, Real scale);
 
 }  // namespace deformd::conv::cpu

@@ -14,23 +14,16 @@ constexpr int64_t kPanelsAtOnce = 8;
 
 // One tile's progress through a workspace.
 template <typename Real>
-class TileKernel<Real>::Worker {
+class TileKernel<Real>::Progress {
  public:
-  Worker(const TileKernel& kernel, const Tile<Real>& tile, const Real* packed, std::byte* workspace,
-         int thread)
+  Progress(const TileKernel& kernel, const Tile<Real>& tile, const Real* packed, Worker worker)
       : kernel_(kernel),
         blocking_(kernel.blocking_),
         tile_(tile),
-        pixels_(static_cast<int>(tile.pixels.size())),
         packed_(packed),
-        workspace_(workspace),
-        thread_(thread),
-        plane_{tile.image.extent.height, tile.image.extent.width},
-        table_{kernel.table_stride_,          kernel.origins_.In(workspace),
-               kernel.offsets_.In(workspace), kernel.masks_.In(workspace),
-               kernel.corners_.In(workspace), kernel.weights_.In(workspace)} {
-    FindOrigins();
-  }
+        workspace_(worker.workspace),
+        thread_(worker.thread),
+        tables_(blocking_.layer, tile.points, kernel.table_.In(workspace_)) {}
 
   // `panels` are counted within the bundle.
   absl::Status Compute(int64_t bundle, Interval panels) {
@@ -43,7 +36,7 @@ class TileKernel<Real>::Worker {
         if (pass == 0) StartFromBias(bundle, panel, sums);
         const auto& product =
             panel + 1 < blocking_.panels() ? kernel_.full_panel_ : kernel_.last_panel_;
-        ABSL_RETURN_IF_ERROR(product->Accumulate(
+        ABSL_RETURN_IF_ERROR(product->Multiply(
             {kernel_.columns_.In(workspace_), packed_ + blocking_.WeightsAt(bundle, pass, panel),
              sums, kernel_.product_scratch_.In(workspace_)},
             thread_));
@@ -54,47 +47,21 @@ class TileKernel<Real>::Worker {
   }
 
  private:
-  void FindOrigins() {
-    const int32_t out_width = tile_.image.extent.out_width;
-    auto row = static_cast<int32_t>(tile_.pixels.begin / out_width);
-    auto column = static_cast<int32_t>(tile_.pixels.begin % out_width);
-    for (int pixel = 0; pixel < pixels_; ++pixel) {
-      table_.origins[pixel] = blocking_.layer.rows.Base(row, 0);
-      table_.origins[table_.stride + pixel] = blocking_.layer.columns.Base(column, 0);
-      if (++column == out_width) {
-        column = 0;
-        ++row;
-      }
-    }
-  }
-
-  void UseOffsetGroup(int64_t group) {
-    if (group == offset_group_) return;
-    offset_group_ = group;
-    const int64_t taps = blocking_.layer.taps();
-    CopyMatrix(tile_.image.offset.From(tile_.pixels.begin, 2 * group * taps),
-               TargetOf(table_.offsets, 1, table_.stride), pixels_, 2 * taps);
-    if (blocking_.layer.has_mask) {
-      CopyMatrix(tile_.image.mask.From(tile_.pixels.begin, group * taps),
-                 TargetOf(table_.masks, 1, table_.stride), pixels_, taps);
-    }
-    FillTable(blocking_.layer, plane_, table_, pixels_);
-  }
-
   void SamplePass(int64_t first_channel) {
-    const Layer& layer = blocking_.layer;
+    const TilePoints& points = tile_.points;
+    const int taps = blocking_.layer.taps();
     const int64_t run = blocking_.run_channels;
+    const auto sample = points.offset.data == nullptr ? CopyColumns<Real> : SampleColumns<Real>;
     for (int64_t in_pass = 0; in_pass < blocking_.pass_channels; in_pass += run) {
       const int64_t channel = first_channel + in_pass;
-      UseOffsetGroup(channel / layer.offset_group_channels());
-      SampleColumns(table_, {.plane = plane_,
-                             .input = tile_.staged +
-                                      channel / run * blocking_.PlaneStride(tile_.image.extent),
-                             .channels = run,
-                             .taps = layer.taps(),
-                             .pixels = pixels_,
-                             .columns = kernel_.columns_.In(workspace_) + in_pass * layer.taps(),
-                             .column_stride = blocking_.column_stride()});
+      sample(tables_.ForChannel(channel),
+             {.plane = points.plane(),
+              .input = tile_.staged + channel / run * blocking_.PlaneStride(points.extent),
+              .channels = run,
+              .taps = taps,
+              .pixels = points.size(),
+              .columns = kernel_.columns_.In(workspace_) + in_pass * taps,
+              .column_stride = blocking_.column_stride()});
     }
   }
 
@@ -108,20 +75,17 @@ class TileKernel<Real>::Worker {
     const int64_t first = panel * kPanelWidth;
     const int64_t bundle_width = blocking_.bundle_out_channels();
     CopyMatrix(SourceOf(sums, blocking_.PanelWidth(panel), 1),
-               tile_.image.output.From(tile_.pixels.begin, bundle * bundle_width + first), pixels_,
+               tile_.output.From(0, bundle * bundle_width + first), tile_.points.size(),
                std::min(kPanelWidth, bundle_width - first));
   }
 
   const TileKernel& kernel_;
   const Blocking& blocking_;
   const Tile<Real>& tile_;
-  const int pixels_;
   const Real* const packed_;
   std::byte* const workspace_;
   const int thread_;
-  const BorderedPlane plane_;
-  const SamplingTable<Real> table_;
-  int64_t offset_group_ = -1;  // The one that the table holds.
+  TileTable<Real> tables_;
 };
 
 template <typename Real>
@@ -129,8 +93,9 @@ absl::StatusOr<TileKernel<Real>> TileKernel<Real>::Create(const Blocking& blocki
                                                           int threads) {
   TileKernel kernel(blocking, pixels);
   const auto product_for = [&](int64_t panel) {
+    const int64_t width = blocking.PanelWidth(panel);
     return Product<Real>::Create(
-        {pixels, blocking.depth(), blocking.PanelWidth(panel), blocking.column_stride()}, threads);
+        {pixels, blocking.depth(), width, blocking.column_stride(), width, width}, threads);
   };
   if (blocking.panels() > 1) {
     ABSL_ASSIGN_OR_RETURN(kernel.full_panel_, product_for(0));
@@ -142,14 +107,8 @@ absl::StatusOr<TileKernel<Real>> TileKernel<Real>::Create(const Blocking& blocki
 
 template <typename Real>
 void TileKernel<Real>::LayOutWorkspace() {
-  table_stride_ = RoundUp(pixels_, kMaxLanes);
-  const int64_t points = blocking_.layer.taps() * table_stride_;
   BufferLayout layout;
-  origins_ = layout.Add<LaneInt<Real>>(2 * table_stride_);
-  offsets_ = layout.Add<Real>(2 * points);
-  masks_ = layout.Add<Real>(points);
-  corners_ = layout.Add<LaneInt<Real>>(points);
-  weights_ = layout.Add<Real>(4 * points);
+  table_ = {blocking_.layer, pixels_, layout};
   columns_ = layout.Add<Real>(pixels_ * blocking_.column_stride());
   sums_ = layout.Add<Real>(pixels_ * kPanelWidth * std::min(kPanelsAtOnce, blocking_.panels()));
   product_scratch_ = layout.Add<std::byte>(
@@ -158,14 +117,14 @@ void TileKernel<Real>::LayOutWorkspace() {
 }
 
 template <typename Real>
-absl::Status TileKernel<Real>::Run(const Tile<Real>& tile, const Real* packed, std::byte* workspace,
-                                   int thread) const {
-  Worker worker(*this, tile, packed, workspace, thread);
+absl::Status TileKernel<Real>::Run(const Tile<Real>& tile, const Real* packed,
+                                   Worker worker) const {
+  Progress progress(*this, tile, packed, worker);
   const int64_t panels = blocking_.panels();
   for (int64_t next = tile.panels.begin; next < tile.panels.end;) {
     const int64_t first = next % panels;
     const int64_t count = std::min({kPanelsAtOnce, panels - first, tile.panels.end - next});
-    ABSL_RETURN_IF_ERROR(worker.Compute(next / panels, {first, first + count}));
+    ABSL_RETURN_IF_ERROR(progress.Compute(next / panels, {first, first + count}));
     next += count;
   }
   return absl::OkStatus();

@@ -5,21 +5,21 @@
 
 #include <absl/status/statusor.h>
 
-#include "kernels/ops/buffer_layout.h"
-#include "kernels/ops/deform_conv/cpu/arrange.h"
+#include "kernels/ops/deform_conv/cpu/blocking.h"
+#include "kernels/ops/deform_conv/cpu/tile_table.h"
 
 namespace deformd::conv::cpu {
 
 // What one thread does at a time: some output channels of consecutive pixels of an image.
 template <typename Real>
 struct Tile {
-  const Image& image;
-  const Real* staged;  // The image's bordered planes.
-  Interval pixels;
-  Interval panels;  // Counted through all bundles.
+  TilePoints points;
+  const Real* staged;   // The image's bordered planes.
+  TargetMatrix output;  // From the tile's first pixel.
+  Interval panels;      // Counted through all bundles.
 };
 
-// Computes tiles of up to a fixed number of pixels. Each thread has its number and a workspace.
+// Computes tiles of up to a fixed number of pixels.
 template <typename Real>
 class TileKernel {
  public:
@@ -28,11 +28,10 @@ class TileKernel {
   int pixels() const { return pixels_; }
   int64_t workspace_bytes() const { return workspace_bytes_; }
 
-  absl::Status Run(const Tile<Real>& tile, const Real* packed, std::byte* workspace,
-                   int thread) const;
+  absl::Status Run(const Tile<Real>& tile, const Real* packed, Worker worker) const;
 
  private:
-  class Worker;
+  class Progress;
 
   TileKernel(const Blocking& blocking, int pixels) : blocking_(blocking), pixels_(pixels) {}
 
@@ -43,12 +42,7 @@ class TileKernel {
   std::unique_ptr<const Product<Real>> full_panel_;  // Null if the last panel is the only one.
   std::unique_ptr<const Product<Real>> last_panel_;
 
-  int64_t table_stride_ = 0;
-  Region<LaneInt<Real>> origins_;
-  Region<Real> offsets_;
-  Region<Real> masks_;
-  Region<LaneInt<Real>> corners_;
-  Region<Real> weights_;
+  TableLayout<Real> table_;
   Region<Real> columns_;
   Region<Real> sums_;
   Region<> product_scratch_;
