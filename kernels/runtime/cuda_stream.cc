@@ -28,12 +28,12 @@ absl::StatusOr<absl::Duration> CudaEvent::Since(const Event& start) const {
 }
 
 absl::StatusOr<std::unique_ptr<Stream>> CudaStream::Create(int ordinal) {
-  auto stream = std::make_unique<CudaStream>();
-  stream->ordinal_ = ordinal;
+  auto stream = std::make_unique<CudaStream>(ordinal, nullptr);
   ABSL_RETURN_IF_ERROR(CudaStatus(cudaSetDevice(ordinal), "selecting the GPU"));
   ABSL_RETURN_IF_ERROR(
-      CudaStatus(cudaStreamCreateWithFlags(stream->stream_.receive(), cudaStreamNonBlocking),
+      CudaStatus(cudaStreamCreateWithFlags(stream->owned_.receive(), cudaStreamNonBlocking),
                  "creating a stream"));
+  stream->handle_ = stream->owned_.get();
   return stream;
 }
 
@@ -41,7 +41,7 @@ cudaStream_t CudaStream::Activate(Stream& stream) {
   const auto& self = static_cast<CudaStream&>(stream);
   // This can only fail on a broken device, which the call that takes the handle then reports.
   cudaSetDevice(self.ordinal_);
-  return self.stream_.get();
+  return self.handle_;
 }
 
 absl::Status CudaStream::Copy(void* to, const void* from, int64_t bytes) {

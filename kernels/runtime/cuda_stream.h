@@ -26,6 +26,9 @@ class CudaStream final : public Stream {
  public:
   static absl::StatusOr<std::unique_ptr<Stream>> Create(int ordinal);
 
+  // Queues on a stream that someone else owns.
+  CudaStream(int ordinal, cudaStream_t handle) : ordinal_(ordinal), handle_(handle) {}
+
   // The handle of a CUDA device's stream, with that device made the calling thread's current one.
   static cudaStream_t Activate(Stream& stream);
 
@@ -36,8 +39,9 @@ class CudaStream final : public Stream {
   absl::Status Synchronize() override;
 
  private:
-  int ordinal_ = 0;
-  CudaHandle<cudaStream_t, cudaStreamDestroy> stream_;
+  int ordinal_;
+  cudaStream_t handle_;
+  CudaHandle<cudaStream_t, cudaStreamDestroy> owned_;
 };
 
 }  // namespace deformd
