@@ -8,14 +8,21 @@ function(deformd_library name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;CUDA_SOURCES;PUBLIC;PRIVATE")
   # Shared, so that a bundle holds the GPU code once and not in every program.
   add_library(deformd_${name} SHARED ${arg_SOURCES})
-  set_property(TARGET deformd_${name} PROPERTY DEFINE_SYMBOL "")
+  set_target_properties(deformd_${name} PROPERTIES DEFINE_SYMBOL "" EXPORT_NAME ${name})
   add_library(deformd::${name} ALIAS deformd_${name})
-  target_include_directories(deformd_${name} PUBLIC ${PROJECT_SOURCE_DIR})
+  target_include_directories(deformd_${name} PUBLIC
+    $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}> $<INSTALL_INTERFACE:include/deformd>)
+  target_compile_features(deformd_${name} INTERFACE cxx_std_20)
   target_link_libraries(deformd_${name} PUBLIC ${arg_PUBLIC} PRIVATE ${arg_PRIVATE})
   if(DEFORMD_CUDA AND arg_CUDA_SOURCES)
     target_sources(deformd_${name} PRIVATE ${arg_CUDA_SOURCES})
     target_link_libraries(deformd_${name} PRIVATE CUDA::cudart CUDA::cublasLt)
     target_compile_definitions(deformd_${name} PRIVATE DEFORMD_CUDA)
+  endif()
+  cmake_path(RELATIVE_PATH CMAKE_CURRENT_SOURCE_DIR BASE_DIRECTORY ${PROJECT_SOURCE_DIR}
+    OUTPUT_VARIABLE folder)
+  if(NOT folder MATCHES "^tests")
+    install(TARGETS deformd_${name} EXPORT deformdTargets DESTINATION lib COMPONENT library)
   endif()
 endfunction()
 

@@ -14,5 +14,5 @@ deformd_library(proto
   SOURCES convert.cc ${generated}
   PUBLIC absl::cord absl::time deformd::core gRPC::grpc++ protobuf::libprotobuf)
 add_dependencies(deformd_proto deformd_generated)
-target_include_directories(deformd_proto SYSTEM PUBLIC ${CMAKE_CURRENT_BINARY_DIR})
+target_include_directories(deformd_proto SYSTEM PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_BINARY_DIR}>)
 install(FILES deformd/v1/deformd.proto DESTINATION share/deformd/proto/deformd/v1 COMPONENT programs)
