@@ -16,3 +16,5 @@ deformd_library(proto
 add_dependencies(deformd_proto deformd_generated)
 target_include_directories(deformd_proto SYSTEM PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_BINARY_DIR}>)
 install(FILES deformd/v1/deformd.proto DESTINATION share/deformd/proto/deformd/v1 COMPONENT programs)
+
+add_subdirectory(inference)

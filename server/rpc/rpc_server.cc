@@ -15,6 +15,7 @@
 #include "deformd/v1/deformd.grpc.pb.h"
 #include "kernels/core/error.h"
 #include "proto/convert.h"
+#include "server/inference/inference_service.h"
 #include "server/rpc/messages.h"
 #include "server/rpc/share_call.h"
 #include "server/rpc/stream_session.h"
@@ -85,9 +86,12 @@ class Service final
     return StartShareCall(frontend_.regions, *context, stop_sharing_.get_token());
   }
 
+  InferenceService& inference() { return *inference_; }
+
   // gRPC's shutdown would wait for idle streams, which only their clients end.
   void DrainStreams() {
     stop_sharing_.request_stop();
+    inference_->Drain();
     const std::scoped_lock lock(mutex_);
     draining_ = true;
     for (const std::weak_ptr<StreamSession>& weak : sessions_) {
@@ -98,6 +102,7 @@ class Service final
  private:
   Frontend frontend_;
   const v1::DescribeResponse description_;
+  const std::unique_ptr<InferenceService> inference_ = InferenceService::Create(frontend_);
   std::mutex mutex_;
   std::vector<std::weak_ptr<StreamSession>> sessions_;
   bool draining_ = false;
@@ -151,6 +156,7 @@ class GrpcServer final : public RpcServer {
     builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
     SetLimits(options, engine, builder);
     builder.RegisterService(&service_);
+    builder.RegisterService(&service_.inference());
     server_ = builder.BuildAndStart();
     if (server_ == nullptr) return;
     server_->GetHealthCheckService()->SetServingStatus(v1::OperatorService::service_full_name(),

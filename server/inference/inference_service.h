@@ -1,0 +1,21 @@
+#pragma once
+
+#include <memory>
+
+#include <grpcpp/impl/service_type.h>
+
+#include "server/rpc/frontend.h"
+
+namespace deformd::server {
+
+// The Open Inference Protocol, as a front end to the native API's calls.
+class InferenceService : public grpc::Service {
+ public:
+  // It has the engine and the limits of `native`, and shared regions of its own.
+  static std::unique_ptr<InferenceService> Create(const Frontend& native);
+
+  // Turns unready, refuses new requests, and ends each stream once its others are answered.
+  virtual void Drain() = 0;
+};
+
+}  // namespace deformd::server
