@@ -1,0 +1,150 @@
+"""One request, through all of its tries. It never waits, so both clients are thin."""
+
+import itertools
+import math
+import random
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import grpc
+
+from deformd import _attributes, _wire
+from deformd._errors import BusyError, Error, TooLargeError
+from deformd._reply import Outputs, Reply
+from deformd._server_info import OperatorInfo
+from deformd._shared_memory import Segment
+from deformd._tensors import DTYPE_NUMBERS, Dense, WeightHandle, is_torch
+
+_FIRST_BACKOFF = 0.005
+_LONGEST_BACKOFF = 1.0
+
+
+class Call:
+    def __init__(
+        self,
+        op: str,
+        inputs: Mapping[str, Any],
+        attributes: Mapping[str, _attributes.Attribute],
+        outputs: Sequence[str],
+        timeout: float | None,
+        high_priority: bool,
+        retry_for: float,
+    ) -> None:
+        self.op = op
+        start = time.monotonic()
+        self._deadline = math.inf if timeout is None else start + timeout
+        self._last_try = min(start + retry_for, self._deadline)
+        self._backoff = _FIRST_BACKOFF
+
+        self._head = _wire.RunRequest(
+            op=op,
+            outputs=[outputs] if isinstance(outputs, str) else outputs,
+            priority="PRIORITY_HIGH" if high_priority else None,
+        )
+        for name, value in attributes.items():
+            if value is not None:
+                _attributes.encode(name, value, self._head.attributes[name])
+        self._inputs = [
+            self._add_input(name, tensor) for name, tensor in inputs.items() if tensor is not None
+        ]
+        self._handles = [tensor for tensor in inputs.values() if isinstance(tensor, WeightHandle)]
+        self._torch_input = next(filter(is_torch, inputs.values()), None)
+
+        self._large_result = False
+        self._missed = False
+        self._lost_segment = False
+
+    def begin_try(self) -> None:
+        self._request = _wire.RunRequest()
+        self._request.CopyFrom(self._head)
+        self._segment: Segment | None = None
+        # By position in the inputs.
+        self._to_send = {
+            index: dense.bytes
+            for index, (dense, handle) in enumerate(self._inputs)
+            if self._missed or handle is None or not handle._cached
+        }
+        self._omitted_weights = len(self._to_send) < len(self._inputs)
+
+    def use_segment(self, segment: Segment, operator: OperatorInfo) -> None:
+        """Moves this try's inputs to `segment`, and asks for its outputs there."""
+        self._segment = segment
+        names = list(operator.inputs)
+        for index in list(self._to_send):
+            tensor = self._request.inputs[index]
+            if tensor.name in names:
+                segment.place(names.index(tensor.name), tensor.region)
+                segment.write(tensor.region, self._to_send.pop(index))
+        wanted = self._request.outputs
+        for room, (name, info) in enumerate(operator.outputs.items(), len(names)):
+            # The server refuses room for an output that it does not produce.
+            if name in wanted or not (wanted or info.optional):
+                segment.place(room, self._request.output_regions[name])
+
+    @property
+    def needs_stream(self) -> bool:
+        return self._large_result or sum(map(len, self._to_send.values())) > _wire.CHUNK_BYTES
+
+    def time_left(self) -> float | None:
+        return None if self._deadline == math.inf else max(self._deadline - time.monotonic(), 0)
+
+    def message(self) -> bytes:
+        for index, data in self._to_send.items():
+            self._request.inputs[index].data = bytes(data)
+        wire: bytes = self._request.SerializeToString()
+        return wire
+
+    def frames(self) -> Iterator[bytes]:
+        for index, data in self._to_send.items():
+            self._request.inputs[index].chunked = len(data) > 0
+        frame = _wire.StreamRequest()
+        frame.header.request.CopyFrom(self._request)
+        chunks = itertools.starmap(_wire.chunk_frames, self._to_send.items())
+        return itertools.chain([frame.SerializeToString()], *chunks)
+
+    def new_reply(self) -> Reply:
+        return Reply(self._segment, self._request.output_regions)
+
+    def finish(self, reply: Reply) -> Outputs[Any]:
+        outputs = reply.outputs(self._torch_input)
+        self._set_cached(True)
+        return outputs
+
+    def wait_after(self, error: Error) -> float:
+        """The seconds until the next try. Raises `error` if there should be none."""
+        if error.code is grpc.StatusCode.FAILED_PRECONDITION and self._omitted_weights:
+            # Calls that start meanwhile carry the weights too, which spares them a miss.
+            self._set_cached(False)
+            self._missed = True
+            return 0
+        if isinstance(error, TooLargeError) and not self.needs_stream:
+            # The result may only be too large for one message.
+            self._large_result = True
+            return 0
+        if error.code is grpc.StatusCode.NOT_FOUND and not self._lost_segment:
+            # The server has just restarted.
+            self._lost_segment = True
+            return 0
+        if isinstance(error, BusyError):
+            # Clients that were refused together should not return together.
+            wait = max(self._backoff, error.retry_after) * random.uniform(1, 2)
+            self._backoff = min(2 * self._backoff, _LONGEST_BACKOFF)
+            if time.monotonic() + wait < self._last_try:
+                return wait
+        raise error from None
+
+    def _add_input(self, name: str, tensor: Any) -> tuple[Dense, WeightHandle | None]:
+        handle = tensor if isinstance(tensor, WeightHandle) else None
+        dense = handle._dense if handle else Dense.of(tensor, f"input {name!r}")
+        self._head.inputs.add(
+            name=name,
+            dtype=DTYPE_NUMBERS[dense.dtype],
+            shape=dense.array.shape,
+            sha256=handle._digest if handle else None,
+        )
+        return dense, handle
+
+    def _set_cached(self, cached: bool) -> None:
+        for handle in self._handles:
+            handle._cached = cached

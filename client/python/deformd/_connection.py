@@ -1,0 +1,92 @@
+"""One try of a call, on a blocking channel."""
+
+from collections.abc import Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager
+from typing import Any
+
+import grpc
+
+from deformd import _server_info, _wire
+from deformd._call import Call
+from deformd._errors import from_grpc
+from deformd._reply import Reply
+from deformd._shared_memory import SegmentPool
+
+_CHANNEL_OPTIONS = (
+    ("grpc.max_receive_message_length", -1),
+    # Otherwise clients of one address share one socket.
+    ("grpc.use_local_subchannel_pool", 1),
+    # A web proxy named in the environment would be sent the tensors, even those for loopback.
+    ("grpc.enable_http_proxy", 0),
+    # gRPC's retries keep a copy of each request, and give up on large ones. Call has its own.
+    ("grpc.enable_retries", 0),
+    # Despite its name, this is how long one attempt to connect may take.
+    ("grpc.min_reconnect_backoff_ms", 5000),
+    # A server that comes back is found within a second, not gRPC's two minutes.
+    ("grpc.initial_reconnect_backoff_ms", 100),
+    ("grpc.max_reconnect_backoff_ms", 1000),
+)
+
+
+def open_channel(api: Any, address: str) -> Any:
+    """`api` is grpc or grpc.aio."""
+    return api.insecure_channel(address, _CHANNEL_OPTIONS)
+
+
+@contextmanager
+def own_errors(address: str) -> Iterator[None]:
+    try:
+        yield
+    except grpc.RpcError as failure:
+        raise from_grpc(failure, address) from None
+
+
+class Connection:
+    """Thread-safe."""
+
+    def __init__(self, address: str, shared_memory: bool) -> None:
+        self._address = address
+        self._channel = open_channel(grpc, address)
+        self._run = self._channel.unary_unary(_wire.RUN)
+        self._stream = self._channel.stream_stream(_wire.STREAM)
+        self._shared_memory = shared_memory
+        self._segments = SegmentPool(self._channel.stream_stream(_wire.SHARE))
+        self._operators: dict[str, _server_info.OperatorInfo] = {}
+
+    def describe(self, timeout: float | None) -> _server_info.ServerInfo:
+        with own_errors(self._address):
+            wire = self._channel.unary_unary(_wire.DESCRIBE)(b"", timeout=timeout)
+        return _server_info.decode(wire)
+
+    def send(self, call: Call, abandoned: Future[None] | None = None) -> Reply:
+        """The try is cancelled once `abandoned` is done."""
+        with own_errors(self._address):
+            if not self._shared_memory:
+                return self._exchange(call, abandoned)
+            if call.op not in self._operators:
+                self._operators = self.describe(call.time_left()).operators
+            with self._segments.lend() as segment:
+                if segment and call.op in self._operators:
+                    call.use_segment(segment, self._operators[call.op])
+                return self._exchange(call, abandoned)
+
+    def close(self) -> None:
+        self._segments.close()
+        self._channel.close()
+
+    def _exchange(self, call: Call, abandoned: Future[None] | None) -> Reply:
+        reply = call.new_reply()
+        # A blocking unary call cannot be cancelled.
+        if not call.needs_stream and abandoned is None:
+            reply.add_message(self._run(call.message(), timeout=call.time_left()))
+            return reply
+        stream = self._stream(call.frames(), timeout=call.time_left())
+        if abandoned:
+            abandoned.add_done_callback(lambda _: stream.cancel())
+        try:
+            for frame in stream:
+                reply.add_frame(frame)
+        finally:
+            stream.cancel()  # A refused request's remaining chunks stay unsent.
+        return reply
