@@ -8,6 +8,8 @@ add_subdirectory(conformance)
 add_subdirectory(demo)
 add_subdirectory(e2e)
 add_subdirectory(kernels)
+add_subdirectory(packages)
+add_subdirectory(python)
 add_subdirectory(server)
 add_subdirectory(bench)
 
