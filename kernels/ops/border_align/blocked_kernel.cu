@@ -153,7 +153,7 @@ __device__ __forceinline__ void StoreSides(T* tensor, int64_t first, int64_t str
   if (reinterpret_cast<uintptr_t>(tensor) % (kSides * sizeof(T)) == 0) {
 #pragma unroll
     for (int channel = 0; channel < kLaneChannels; ++channel, to += stride) {
-      if (channel < channels) StoreVector(to, sides_of(channel));
+      if (channel < channels) StoreVector<Memory::kGlobal>(to, sides_of(channel));
     }
     return;
   }

@@ -2,18 +2,11 @@
 
 // Arithmetic on whole registers: two half-precision values at once, or one wider value.
 
-#include <bit>
 #include <cstdint>
-#include <tuple>
 
 #include "kernels/ops/cuda/numeric.cuh"
 
 namespace deformd {
-
-// The type that moves this many bytes in one access.
-template <size_t kBytes>
-using WordOfSize =
-    std::tuple_element_t<std::bit_width(kBytes) - 2, std::tuple<uint16_t, uint32_t, uint2, uint4>>;
 
 template <typename T>
 using Packed =

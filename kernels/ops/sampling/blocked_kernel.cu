@@ -51,7 +51,8 @@ __global__ void __launch_bounds__(kThreads)
 #pragma unroll
     for (int part = 0; part < kLaneChannels; ++part)
       line.elements[part] = planes[channel + part][pixel];
-    if (pixel < pixels) StoreVector(to + int64_t{first_pixel + pixel} * kBlockChannels, line);
+    if (pixel >= pixels) continue;
+    StoreVector<Memory::kGlobal>(to + int64_t{first_pixel + pixel} * kBlockChannels, line);
   }
 }
 
