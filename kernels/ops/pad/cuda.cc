@@ -39,31 +39,43 @@ int WidestUnit(const Item& item) {
                                reinterpret_cast<uintptr_t>(item.outputs[0]) | kMaxUnitBytes);
 }
 
-// The elements in a slice of the first axis.
-struct SliceSizes {
-  SliceSizes(const Axes& axes, Direction direction) {
-    for (const Axis<int64_t>& axis : std::span(axes).subspan(1)) {
-      written *= axis.padded();
-      read *= axis.size();
-    }
-    if (direction == Direction::kBackward) std::swap(written, read);
+// How many outputs read the busiest corner of the input.
+int64_t CornerReaders(const Axes& axes) {
+  int64_t readers = 1;
+  for (const Axis<int64_t>& axis : axes) {
+    readers *= std::max(axis.ReadersOf(0).count(), axis.ReadersOf(axis.size() - 1).count());
+  }
+  return readers;
+}
+
+// How a job's threads go through the periods.
+struct Schedule {
+  Schedule(const Axes& axes, Direction direction, int unit_bytes)
+      : max_laps(kMinLaps * WordElements(unit_bytes)) {
+    if (direction == Direction::kForward) return;
+    // More laps share a thread's arithmetic better, but spread a GPU's accesses over more memory,
+    // and leave it waiting longer for the threads whose elements have many readers.
+    const int64_t readers = CornerReaders(axes);
+    max_laps = readers > 32 ? kMinLaps : max_laps + kMinLaps;
+    inward = readers > kFewReaders;
   }
 
-  int64_t written = 1;
-  int64_t read = 1;
+  int max_laps;
+  bool inward = false;
 };
 
 // Cuts the tensor that a job writes into its segments.
 template <typename Index>
 class Cutter {
  public:
-  Cutter(Job<Index>& job, int unit_bytes, int max_laps)
-      : job_(job), unit_bytes_(unit_bytes), word_(WordElements(unit_bytes)), max_laps_(max_laps) {}
+  Cutter(Job<Index>& job, int unit_bytes, Schedule schedule)
+      : job_(job), unit_bytes_(unit_bytes), word_(WordElements(unit_bytes)), schedule_(schedule) {}
 
   // Gives the number of thread blocks.
   int64_t Cut(SliceSizes slice) {
     const Span<int64_t> copied = {job_.map.copied[0].begin, job_.map.copied[0].end};
 
+    job_.inward_blocks = 0;
     const int64_t line = kLineBytes / unit_bytes_;
     const int64_t skew = reinterpret_cast<uintptr_t>(job_.to) / unit_bytes_ % line;
     const int64_t start = -(skew % word_);
@@ -92,8 +104,8 @@ class Cutter {
     const int64_t words = (span.end - span.begin) / word_;
     const int64_t period = std::max<int64_t>(period_elements / word_, 1);
     // Small tensors need threads more than they need to share arithmetic.
-    const int64_t laps_per_thread =
-        std::min<int64_t>(CeilDiv(words + 1, period), words < (1 << 21) ? kMinLaps : max_laps_);
+    const int64_t laps_per_thread = std::min<int64_t>(
+        CeilDiv(words + 1, period), words < (1 << 21) ? kMinLaps : schedule_.max_laps);
     job_.segments[count_++] = {.begin = static_cast<Index>(span.begin),
                                .period = Divisor<Index>(period),
                                .laps = static_cast<Index>(words / period),
@@ -101,13 +113,21 @@ class Cutter {
                                .read_step = static_cast<Index>(read_step),
                                .laps_per_thread = static_cast<int32_t>(laps_per_thread),
                                .first_block = static_cast<int32_t>(blocks_)};
-    blocks_ += CeilDiv(CeilDiv(CeilDiv(words, period), laps_per_thread) * period, kBlockThreads);
+    const int64_t groups = CeilDiv(CeilDiv(words, period), laps_per_thread);
+    // Short periods would leave too much of their last block idle.
+    if (count_ == 1 && schedule_.inward && period >= 8 * kBlockThreads) {
+      blocks_ = groups * CeilDiv(period, kBlockThreads);
+      job_.inward_blocks = static_cast<int32_t>(blocks_);
+      job_.groups = Divisor<int32_t>(groups);
+    } else {
+      blocks_ += CeilDiv(groups * period, kBlockThreads);
+    }
   }
 
   Job<Index>& job_;
   int64_t unit_bytes_;
   int64_t word_;  // In units.
-  int max_laps_;
+  Schedule schedule_;
   int count_ = 0;
   int64_t blocks_ = 0;
 };
@@ -145,8 +165,8 @@ class Launcher {
       }
       job.from = static_cast<const std::byte*>(item.inputs[0]) + part * slice.read * unit_bytes_;
       job.to = static_cast<std::byte*>(item.outputs[0]) + part * slice.written * unit_bytes_;
-      const int64_t blocks =
-          Cutter(job, unit_bytes_, MaxLaps(axes)).Cut(SliceSizes(axes, direction_));
+      const int64_t blocks = Cutter(job, unit_bytes_, Schedule(axes, direction_, unit_bytes_))
+                                 .Cut(SliceSizes(axes, direction_));
       jobs_.Add(job, blocks);
     }
     return absl::OkStatus();
@@ -161,19 +181,6 @@ class Launcher {
   }
 
  private:
-  // More laps share a thread's arithmetic better, but spread a GPU's accesses over more memory, and
-  // leave it waiting longer for the threads whose elements have many readers.
-  int MaxLaps(const Axes& axes) const {
-    const int for_copying = kMinLaps * WordElements(unit_bytes_);
-    if (direction_ == Direction::kForward) return for_copying;
-    int64_t corner_readers = 1;
-    for (const Axis<int64_t>& axis : axes) {
-      corner_readers *=
-          std::max(axis.ReadersOf(0).count(), axis.ReadersOf(axis.size() - 1).count());
-    }
-    return corner_readers > 32 ? kMinLaps : 2 * for_copying;
-  }
-
   Direction direction_;
   DType dtype_;
   int unit_bytes_;

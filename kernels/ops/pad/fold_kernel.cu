@@ -4,8 +4,13 @@
 namespace deformd::pad {
 namespace {
 
-// Above this many readers, the whole warp sums an element.
-constexpr int kMaxThreadReaders = 128;
+// The whole warp sums an element that has very many readers, or a row of them that it can load
+// side by side.
+template <typename Index>
+__device__ __forceinline__ bool IsCrowded(const ReaderRun<Index>& run) {
+  const bool side_by_side = run.stride == 1 && run.along.step == 1;
+  return run.runs * run.count() > (side_by_side && run.count() >= 24 ? 0 : 128);
+}
 
 // Adds an element of each of kLaps periods.
 template <typename T, typename Sum, int kLaps, typename Index>
@@ -108,7 +113,7 @@ __device__ __forceinline__ void FoldLaps(const Job<Index>& job, const Share<Inde
       word.elements[element] = Narrow<T>(sums[element][lap]);
     }
     if (kLaps > 1 || IsWhole<kSize>(job, share.position)) {
-      StoreVector(Ahead(to, lap, share.write_step), word);
+      StoreVector<Memory::kGlobal>(Ahead(to, lap, share.write_step), word);
     } else {
       StorePart(job, share.position, word);
     }
@@ -120,13 +125,14 @@ __device__ __forceinline__ void FoldLaps(const Job<Index>& job, const Share<Inde
 template <typename T, typename Index>
 __device__ __noinline__ void SumManyReaders(const Job<Index>& job, int32_t block) {
   constexpr int kSize = WordElements(sizeof(T));
-  const Share<Index> share = ShareOf<kSize>(job, block);
+  const Share<Index> share = ShareOf<Direction::kBackward, kSize>(job, block);
 #pragma unroll 1
   for (Index position = share.position; position < share.position + kSize; ++position) {
     const bool exists = share.laps > 0 && position >= 0 && position < job.elements;
-    const Index count = exists ? job.map.FewReadersOf(position).count : 0;
-    if (count > kFewReaders && count <= kMaxThreadReaders) SumAlone<T>(job, share, position);
-    SumWithWarp<T>(job, share, position, __ballot_sync(kWholeWarp, count > kMaxThreadReaders));
+    const auto run = exists ? job.map.RunOf(position, 0) : ReaderRun<Index>{.runs = 0};
+    const bool crowded = IsCrowded(run);
+    if (run.runs * run.count() > kFewReaders && !crowded) SumAlone<T>(job, share, position);
+    SumWithWarp<T>(job, share, position, __ballot_sync(kWholeWarp, crowded));
   }
 }
 
@@ -135,7 +141,7 @@ __global__ void __launch_bounds__(kBlockThreads, 4) Fold(const __grid_constant__
   constexpr int kSize = WordElements(sizeof(T));
   constexpr int kInFlight = 8;
   const auto [job, block] = jobs.Find(BlockIndex());
-  const Share<Index> share = ShareOf<kSize>(job, block);
+  const Share<Index> share = ShareOf<Direction::kBackward, kSize>(job, block);
   const Index copy = job.map.CopyOf(share.position, kSize);
   const T* from = static_cast<const T*>(job.from);
   // While some lanes work out their readers, the others keep the memory busy.

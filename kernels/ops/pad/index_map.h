@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 #include <type_traits>
 
 #include "kernels/ops/divisor.h"
@@ -131,6 +132,20 @@ struct IndexMap {
 };
 
 enum class Direction : uint8_t { kForward, kBackward };
+
+// The elements in a slice of the first axis.
+struct SliceSizes {
+  SliceSizes(std::span<const Axis<int64_t>> axes, Direction direction) {
+    for (const Axis<int64_t>& axis : axes.subspan(1)) {
+      written *= axis.padded();
+      read *= axis.size();
+    }
+    if (direction == Direction::kBackward) std::swap(written, read);
+  }
+
+  int64_t written = 1;
+  int64_t read = 1;
+};
 
 // The tensor that `direction` writes is not empty, and Index holds every position.
 template <typename Index, typename Axes>

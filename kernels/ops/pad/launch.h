@@ -41,6 +41,10 @@ struct Job {
   Index elements = 0;  // Written.
   IndexMap<Index> map;
   Segment<Index> segments[3];  // The one that repeats, and those on either side of it.
+  // The first segment's thread blocks, if they start from both ends of its period and in all groups
+  // of laps at once. The slow elements, which have many readers, then come first.
+  int32_t inward_blocks = 0;
+  Divisor<int32_t> groups;
 };
 
 template <typename Index>

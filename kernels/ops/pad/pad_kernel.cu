@@ -20,7 +20,7 @@ template <typename Unit, typename Index>
 __global__ void __launch_bounds__(kBlockThreads) Pad(const __grid_constant__ Jobs<Index> jobs) {
   constexpr int kSize = WordElements(sizeof(Unit));
   const auto [job, block] = jobs.Find(BlockIndex());
-  const Share<Index> share = ShareOf<kSize>(job, block);
+  const Share<Index> share = ShareOf<Direction::kForward, kSize>(job, block);
   if (share.laps == 0) return;
   const Unit fill = FillOf<Unit>(job.fill);
 
@@ -52,7 +52,8 @@ __global__ void __launch_bounds__(kBlockThreads) Pad(const __grid_constant__ Job
 #pragma unroll
     for (int lap = 0; lap < laps; ++lap) words[lap] = load(lap);
 #pragma unroll
-    for (int lap = 0; lap < laps; ++lap) StoreVector(Ahead(to, lap, share.write_step), words[lap]);
+    for (int lap = 0; lap < laps; ++lap)
+      StoreVector<Memory::kGlobal>(Ahead(to, lap, share.write_step), words[lap]);
 #pragma unroll
     for (const Unit*& source : sources) source = Ahead(source, laps, share.read_step);
     to = Ahead(to, laps, share.write_step);

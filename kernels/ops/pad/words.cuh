@@ -19,17 +19,33 @@ struct Share {
   int laps;
 };
 
-template <int kSize, typename Index>
+template <typename Index>
+struct Place {
+  Index group;  // Of laps.
+  Index word;   // In the period.
+};
+
+template <Direction kDirection, typename Index>
+__device__ __forceinline__ Place<Index> PlaceOf(const Job<Index>& job,
+                                                const Segment<Index>& segment, int32_t block) {
+  if (kDirection == Direction::kForward || block >= job.inward_blocks) {
+    const Index thread = Index{block - segment.first_block} * kBlockThreads + ThreadIndex();
+    return {thread / segment.period, thread % segment.period};
+  }
+  const int32_t turn = block / job.groups;
+  const Index in_period = turn % 2 == 0 ? turn / 2 : job.inward_blocks / job.groups - 1 - turn / 2;
+  return {block % job.groups, in_period * kBlockThreads + ThreadIndex()};
+}
+
+template <Direction kDirection, int kSize, typename Index>
 __device__ __forceinline__ Share<Index> ShareOf(const Job<Index>& job, int32_t block) {
   const Segment<Index>& segment = job.segments[(block >= job.segments[1].first_block ? 1 : 0) +
                                                (block >= job.segments[2].first_block ? 1 : 0)];
-  const Index thread = Index{block - segment.first_block} * kBlockThreads + ThreadIndex();
+  const auto [group, word] = PlaceOf<kDirection>(job, segment, block);
   const Index period = segment.period.value();
-  const Index group = segment.period.Quotient(thread);
-  const Index word = thread - group * period;
   const Index first_lap = group * segment.laps_per_thread;
   const Index laps = segment.laps + (word < segment.rest ? 1 : 0) - first_lap;
-  if (laps <= 0) return {};
+  if (laps <= 0 || (kDirection == Direction::kBackward && word >= period)) return {};
   return {segment.begin + (first_lap * period + word) * kSize, period * kSize, segment.read_step,
           static_cast<int>(std::min<Index>(laps, segment.laps_per_thread))};
 }

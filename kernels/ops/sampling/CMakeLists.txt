@@ -1,4 +1,4 @@
-# What BorderAlign and RoI pooling share.
+# What BorderAlign and RoI pooling share. Padding uses its conversions of rows.
 deformd_library(sampling
   SOURCES blocked.cc blocked_cpu.cc feature_map.cc vectors.cc
   CUDA_SOURCES blocked_cuda.cc blocked_kernel.cu

@@ -107,6 +107,31 @@ TEST_P(PadTest, MatchesTheReferenceOnAFewLargePlanes) {
   }
 }
 
+TEST_P(PadTest, MatchesTheReferenceWhereEdgesHaveManyReaders) {
+  for (const DType dtype : {DType::kFloat16, DType::kFloat32}) {
+    const PadCase shapes[] = {{{21, 64, 67}, {0, 0, 2, 1, 1, 3}, "edge", dtype},
+                              {{10, 61, 70}, {0, 0, 25, 3, 22, 40}, "edge", dtype},
+                              {{3, 5001}, {2, 3, 0, 1}, "edge", dtype}};
+    for (const PadCase& shape : shapes) {
+      ExpectRight(shape, random_.Chance(0.5));
+      ExpectSameBitsInBatches(3, [&] { return Backward(shape); });
+    }
+  }
+}
+
+TEST_P(PadTest, RunsALargeRequestInSlicesOnTheCpu) {
+  const BatchOptions options{.plan = {.slice_bytes = 1 << 20}};
+  for (const Shape& shape : {Shape{1500, 9, 11}, Shape{2, 301, 303}}) {
+    const PadCase large{shape, {0, 0, 1, 2, 2, 1}, "reflect"};
+    for (const HostRequest& request : {Forward(large), Backward(large)}) {
+      EXPECT_OK(RunAndCheck(request, options)) << Describe(request);
+      if (device().info().kind != DeviceKind::kCpu) continue;
+      ASSERT_OK_AND_ASSIGN(const auto batch, DeviceBatch::Create(device(), {&request, 1}, options));
+      EXPECT_GT(batch->launch().slice_count(), 4);
+    }
+  }
+}
+
 TEST_P(PadTest, BackwardIsTheAdjoint) {
   for (int trial = 0; trial < Trials(60); ++trial) {
     const PadCase drawn = AnyCase(DType::kFloat64);

@@ -1,0 +1,109 @@
+#pragma once
+
+// What the CPU's two directions share.
+
+#include <algorithm>
+#include <cstdint>
+#include <memory>
+
+#include <absl/functional/function_ref.h>
+
+#include "kernels/ops/pad/index_map.h"
+#include "kernels/ops/pad/validate.h"
+#include "kernels/ops/steps.h"
+#include "kernels/runtime/parallel.h"
+
+namespace deformd::pad {
+
+inline constexpr int64_t kTaskElements = 1 << 16;
+
+// One of the equal steps that a request is cut into, so that others can run in between.
+struct Step {
+  // Runs this step's share of the request's tasks.
+  void ForEachTask(int64_t tasks, absl::FunctionRef<void(int64_t)> run) const {
+    const int64_t most = CeilDiv(tasks, count);
+    const int64_t first = std::min(index * most, tasks);
+    ParallelFor(threads, std::min(most, tasks - first),
+                [&](int64_t task, int /*thread*/) { run(first + task); });
+  }
+
+  int64_t index;
+  int64_t count;
+  int threads;
+};
+
+inline std::unique_ptr<Kernel> MakeCpuKernel(void (*run)(const Item&, const Step&),
+                                             const Target& target) {
+  constexpr int64_t kMaxSteps = 4096;
+  // By default a step moves 64 MiB, which takes a few milliseconds.
+  const int64_t step_bytes = std::max(target.slice_bytes / 4, kTaskElements);
+  return MakeStepKernel("", [=, threads = target.device.processors](Batch batch, Steps& steps) {
+    for (size_t index = 0; index < batch.size(); ++index) {
+      const int64_t written = batch[index]->outputs[0]->bytes();
+      const int64_t count =
+          std::min(CeilDiv(batch[index]->inputs[0]->bytes() + written, step_bytes), kMaxSteps);
+      for (Step step{0, count, threads}; written > 0 && step.index < count; ++step.index) {
+        steps.AddForItem(index, 0,
+                         [=](const Item& item, std::byte* /*scratch*/) { run(item, step); });
+      }
+    }
+  });
+}
+
+// A tensor as planes of rows of cells. A cell is one element, or a short unpadded last axis, such
+// as the channels of a pixel, which would make too short a row.
+struct Grid {
+  Grid(Axes axes, Direction direction) : forward(direction == Direction::kForward) {
+    if (axes.size() > 1 && axes.back().unpadded() && axes.back().size() < 64) {
+      cell = axes.back().size();
+      axes.pop_back();
+    }
+    for (Axis<int64_t>* axis : {&columns, &rows}) {
+      if (axes.empty()) break;
+      *axis = axes.back();
+      axes.pop_back();
+    }
+    planes = MakeIndexMap<int64_t>(axes, direction);
+  }
+
+  bool forward;
+  IndexMap<int64_t> planes;
+  Axis<int64_t> rows;
+  Axis<int64_t> columns;
+  int64_t cell = 1;
+};
+
+// Some columns of some rows of one plane of the written tensor.
+struct Patch {
+  int64_t plane;
+  Span<int64_t> rows;
+  Span<int64_t> columns;
+};
+
+// Shares the written tensor among the threads.
+inline void ForEachPatch(const Grid& grid, int64_t elements, const Step& step,
+                         absl::FunctionRef<void(const Patch&)> write) {
+  const int64_t height = grid.forward ? grid.rows.padded() : grid.rows.size();
+  const int64_t width = grid.forward ? grid.columns.padded() : grid.columns.size();
+  const int64_t cells = elements / grid.cell;
+  const int64_t task_cells = kTaskElements / grid.cell;
+  step.ForEachTask(CeilDiv(cells, task_cells), [&](int64_t task) {
+    const int64_t end = std::min(cells, (task + 1) * task_cells);
+    for (int64_t at = task * task_cells; at < end;) {
+      const int64_t column = at % width;
+      const int64_t row = at / width % height;
+      const int64_t columns = std::min(width - column, end - at);
+      const int64_t rows = columns < width ? 1 : std::min(height - row, (end - at) / width);
+      write({at / width / height, {row, row + rows}, {column, column + columns}});
+      at += rows * columns;
+    }
+  });
+}
+
+// The part of `span` that lies in `limits`, or an empty span inside them.
+inline Span<int64_t> Clip(Span<int64_t> span, Span<int64_t> limits) {
+  return {std::clamp(span.begin, limits.begin, limits.end),
+          std::clamp(span.end, limits.begin, limits.end)};
+}
+
+}  // namespace deformd::pad
