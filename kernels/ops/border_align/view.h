@@ -50,6 +50,7 @@ struct View {
   template <typename T>
   using Terms = PlaneTerms<T>;
   static constexpr int kMaxScatterThreads = 1024;
+  static constexpr int kUsualAdds = 4;
 
   DEFORMD_PORTABLE sampling::ScatterShape scatter_shape() const {
     return {images * kSides * channels, pixels(), box_count};

@@ -6,14 +6,23 @@
 namespace deformd::pool {
 namespace {
 
-void Pool(const Item& item, int threads) {
-  const View view = ViewOf(item);
-  VisitFloating(item.problem->inputs[kInput]->dtype, [&]<typename T>(std::type_identity<T>) {
-    sampling::ForEachInRuns(threads, DirectTasks(view), [&](int64_t task) {
+template <int kChannels>
+void PoolInRuns(const View& view, DType dtype, int threads) {
+  VisitFloating(dtype, [&]<typename T>(std::type_identity<T>) {
+    sampling::ForEachInRuns(threads, DirectTasks<kChannels>(view), [&](int64_t task) {
       Patch<Wide<T>, false> patch;
-      PoolDirectly<T>(view, task, patch);
+      PoolDirectly<T, kChannels>(view, task, patch);
     });
   });
+}
+
+void Pool(const Item& item, int threads) {
+  // Working out a bin costs more than reading it in a few channels.
+  constexpr int kManyChannels = 16;
+  const View view = ViewOf(item);
+  auto pool = view.channels == 1 ? PoolInRuns<1> : PoolInRuns<kDirectChannels>;
+  if (view.channels >= kManyChannels) pool = PoolInRuns<kManyChannels>;
+  pool(view, item.problem->inputs[kInput]->dtype, threads);
 }
 
 void FindShiftGradients(const Item& item, int threads) {

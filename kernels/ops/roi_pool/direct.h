@@ -23,9 +23,10 @@ struct RegionTask {
   int64_t within;
 };
 
-// The tasks of PoolDirectly: one bin in kDirectChannels channels.
+// The tasks of PoolDirectly: one bin in kChannels channels.
+template <int kChannels = kDirectChannels>
 DEFORMD_PORTABLE int64_t DirectTasks(const View& view) {
-  return view.regions() * CeilDiv(view.channels, kDirectChannels) * view.bins();
+  return view.regions() * CeilDiv(view.channels, kChannels) * view.bins();
 }
 
 template <typename T>
@@ -39,12 +40,11 @@ DEFORMD_PORTABLE int32_t CountOf(const View& view, const Bin& bin) {
   return view.count != nullptr ? bin.rows.live() * bin.columns.live() : 0;
 }
 
-template <typename T, typename Patch>
+template <typename T, int kChannels = kDirectChannels, typename Patch>
 DEFORMD_PORTABLE void PoolDirectly(const View& view, int64_t index, Patch& patch) {
   using Real = Wide<T>;
-  const RegionTask task(view, index,
-                        int64_t{CeilDiv(view.channels, kDirectChannels)} * view.bins());
-  const auto first = static_cast<int32_t>(task.within / view.bins() * kDirectChannels);
+  const RegionTask task(view, index, int64_t{CeilDiv(view.channels, kChannels)} * view.bins());
+  const auto first = static_cast<int32_t>(task.within / view.bins() * kChannels);
   const auto number = static_cast<int32_t>(task.within % view.bins());
   const int channels = view.channels - first;
   const Roi roi = ReadRoi<T>(view, task.roi);
@@ -54,25 +54,24 @@ DEFORMD_PORTABLE void PoolDirectly(const View& view, int64_t index, Patch& patch
                     view.InputAt(roi.image, task.of_class, first) + bin.group_start;
   const int64_t plane = view.stacked_pixels();
 
-  double totals[kDirectChannels] = {};
-  Real sums[kDirectChannels] = {};
+  double totals[kChannels] = {};
+  Real sums[kChannels] = {};
   const auto add = [&](const Touch<Real>& touch) {
-    sums[0] += touch.weight * Widen(planes[touch.pixel]);
-    if (channels == 1) return;
-    for (int channel = 1; channel < kDirectChannels; ++channel) {
-      const Real value = channel < channels ? Widen(planes[channel * plane + touch.pixel]) : 0;
+    for (int channel = 0; channel < kChannels; ++channel) {
+      const Real value =
+          channel == 0 || channel < channels ? Widen(planes[channel * plane + touch.pixel]) : 0;
       sums[channel] += touch.weight * value;
     }
   };
   const auto end_patch = [&] {
-    for (int channel = 0; channel < kDirectChannels; ++channel) {
+    for (int channel = 0; channel < kChannels; ++channel) {
       totals[channel] += sums[channel];
       sums[channel] = 0;
     }
   };
-  if (view.output != nullptr) ForEachTouch(bin, patch, add, end_patch);
+  if (view.output != nullptr) ForEachTouch<kChannels == 1 ? 4 : 1>(bin, patch, add, end_patch);
   const Real share = bin.Share<Real>();
-  for (int channel = 0; channel < kDirectChannels; ++channel) {
+  for (int channel = 0; channel < kChannels; ++channel) {
     if (channel >= channels) break;
     StoreBin<T>(view, view.OutputAt(task.roi, task.of_class, first + channel) + number,
                 Narrow<T>(static_cast<Real>(totals[channel]) * share), CountOf(view, bin));

@@ -26,7 +26,12 @@ __global__ void __launch_bounds__(kThreads, sizeof(T) == 8 ? 8 : 12)
     Pool(const __grid_constant__ FullList<View> views) {
   const auto [view, block] = views.Find(BlockIndex());
   const int64_t task = int64_t{block} * kThreads + ThreadIndex();
-  if (task < DirectTasks(view)) PoolDirectly<T>(view, task, ThreadPatch<T, false>());
+  if (task >= DirectTasks(view)) return;
+  if (view.channels == 1) {
+    PoolDirectly<T, 1>(view, task, ThreadPatch<T, false>());
+  } else {
+    PoolDirectly<T>(view, task, ThreadPatch<T, false>());
+  }
 }
 
 // How many lanes share the channels of one part.

@@ -66,14 +66,17 @@ struct Touch {
   Real slope_x;
 };
 
-template <typename Real, bool kSlopes, typename Visit>
+// A GPU thread has kAtOnce pixels of a row in flight.
+template <int kAtOnce = 1, typename Real, bool kSlopes, typename Visit>
 DEFORMD_PORTABLE void VisitPatch(const Tap<Real, kSlopes>* rows, int32_t height,
                                  const Tap<Real, kSlopes>* columns, int32_t width,
                                  int32_t plane_width, const Visit& visit) {
   DEFORMD_NO_UNROLL
   for (int32_t down = 0; down < height; ++down) {
     const Tap<Real, kSlopes> row = rows[down];
-    DEFORMD_NO_UNROLL
+#ifdef __CUDA_ARCH__
+#pragma unroll kAtOnce
+#endif
     for (int32_t across = 0; across < width; ++across) {
       const Tap<Real, kSlopes> column = columns[across];
       visit(Touch<Real>{row.index * plane_width + column.index, row.sums[0] * column.sums[0],
@@ -91,7 +94,7 @@ struct Patch {
 
 // Calls visit(touch) for each pixel, in patches that fit, and end_patch() after
 // each patch. Summing patch by patch keeps the sum over a large bin accurate.
-template <typename Patch, typename Visit, typename EndPatch>
+template <int kAtOnce = 1, typename Patch, typename Visit, typename EndPatch>
 DEFORMD_PORTABLE void ForEachTouch(const Bin& bin, Patch& patch, const Visit& visit,
                                    const EndPatch& end_patch) {
   if (!bin.live()) return;
@@ -100,7 +103,7 @@ DEFORMD_PORTABLE void ForEachTouch(const Bin& bin, Patch& patch, const Visit& vi
     down = FillTaps(bin.rows, down.next_sample, rows);
     for (TapRun across = {}; across.next_sample < bin.columns.live();) {
       across = FillTaps(bin.columns, across.next_sample, columns);
-      VisitPatch(rows, down.count, columns, across.count, bin.width, visit);
+      VisitPatch<kAtOnce>(rows, down.count, columns, across.count, bin.width, visit);
       end_patch();
     }
   }

@@ -1,5 +1,5 @@
 // The input's gradient where many channels share a bin. A thread block owns a tile of pixels, and
-// adds the bins that touch it in the order of their RoIs.
+// adds the bins that touch it in an order that depends on the request alone.
 
 #include "kernels/ops/roi_pool/direct.h"
 #include "kernels/ops/roi_pool/tile.cuh"
@@ -202,16 +202,13 @@ __global__ void __launch_bounds__(kTileThreads, 2)
   Sums sums = {};
   BinSearch search;
   while (const int found = search.Next(gather, tile, shared.lists)) {
-#pragma unroll 1
-    for (int first = 0; first < found; first += kTileThreads) {
-      if (first + ThreadIndex() < found) {
-        WeighBin<T>(gather.view, tile, shared.lists.bins[first + ThreadIndex()],
-                    shared.bins[ThreadIndex()]);
-      }
-      __syncthreads();
-      AddBins<T>(gather.view, warp, min(found - first, kTileThreads), shared, sums);
-      __syncthreads();
+    if (ThreadIndex() < found) {
+      WeighBin<T>(gather.view, tile, search.Found(ThreadIndex(), shared.lists),
+                  shared.bins[ThreadIndex()]);
     }
+    __syncthreads();
+    AddBins<T>(gather.view, warp, found, shared, sums);
+    __syncthreads();
   }
   StoreTile<T>(gather, tile, warp, sums, shared);
 }

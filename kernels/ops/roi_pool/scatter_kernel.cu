@@ -1,4 +1,5 @@
 #include "kernels/ops/roi_pool/direct.h"
-#include "kernels/ops/sampling/scatter.cuh"
+#include "kernels/ops/sampling/scatter_resident.cuh"
+#include "kernels/ops/sampling/scatter_spread.cuh"
 
 template struct deformd::sampling::ScatterKernels<deformd::pool::View>;

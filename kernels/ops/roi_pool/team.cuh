@@ -12,52 +12,66 @@ using sampling::kBlockChannels;
 using sampling::kLaneChannels;
 using sampling::kTeamLanes;
 
-inline constexpr int kRunBlocks = 4;
+// A lane reads this many vectors of each pixel.
+inline constexpr int kLaneVectors = 4;
 
-// One lane's vector in each of a run of channel blocks of a map.
+// A team of kTeamLanes reads a whole line of each of kLaneVectors channel blocks. Where there is
+// only one block, such teams would spend most of their time waiting for the two lanes that work
+// out the bin. So those two form a team by themselves.
+inline constexpr int kPairLanes = 2;
+static_assert(kPairLanes * kLaneVectors * kLaneChannels == kBlockChannels);
+
+inline int TeamLanesFor(const sampling::MapShape& shape) {
+  return shape.blocks() == 1 ? kPairLanes : kTeamLanes;
+}
+
+// One lane's vectors in a run of a map's channels.
+template <int kLanes>
 class LaneChannels {
  public:
-  __device__ LaneChannels(const sampling::BlockedMaps& maps, int64_t image, int32_t of_class,
-                          int32_t first_block, int32_t first_pixel)
-      : first_channel_(first_block * kBlockChannels + ThreadIndex() % kTeamLanes * kLaneChannels),
-        blocks_(maps.shape.blocks() - first_block),
-        stride_(maps.shape.block_floats()),
-        start_(maps.Block(image, of_class, first_block) + int64_t{first_pixel} * kBlockChannels +
-               first_channel_ % kBlockChannels) {}
+  static constexpr int kSpacing = kLanes * kLaneChannels;  // From one vector to the next.
+  static constexpr int kRunChannels = kLaneVectors * kSpacing;
 
-  __device__ int32_t ChannelOf(int block, int part) const {
-    return first_channel_ + block * kBlockChannels + part;
+  __device__ LaneChannels(const sampling::BlockedMaps& maps, int64_t image, int32_t of_class,
+                          int32_t first_channel, int32_t first_pixel)
+      : channels_(maps.shape.channels - first_channel),
+        stride_(kLanes == kTeamLanes ? maps.shape.block_floats() : kSpacing),
+        start_(maps.Block(image, of_class, first_channel / kBlockChannels) +
+               int64_t{first_pixel} * kBlockChannels + PlaceOf(0, 0)) {}
+
+  // A channel's place in the run.
+  __device__ static int PlaceOf(int vector, int part) {
+    return ThreadIndex() % kLanes * kLaneChannels + vector * kSpacing + part;
   }
 
-  __device__ bool Has(int block) const { return block == 0 || block < blocks_; }
+  __device__ bool Has(int vector) const { return vector == 0 || vector * kSpacing < channels_; }
 
-  // Only for the blocks that the map has.
-  __device__ __forceinline__ void Load(int32_t pixel, Channels (&values)[kRunBlocks]) const {
+  // Only the vectors that the map has.
+  __device__ __forceinline__ void Load(int32_t pixel, Channels (&values)[kLaneVectors]) const {
     const float* line = Opaque(start_) + uint64_t{static_cast<uint32_t>(pixel)} * kBlockChannels;
 #pragma unroll
-    for (int block = 0; block < kRunBlocks; ++block, line += stride_) {
-      if (Has(block)) values[block] = LoadVector(line);
+    for (int vector = 0; vector < kLaneVectors; ++vector, line += stride_) {
+      if (Has(vector)) values[vector] = LoadVector(line);
     }
   }
 
   template <typename Body>
   __device__ __forceinline__ static void ForEach(const Body& body) {
 #pragma unroll
-    for (int block = 0; block < kRunBlocks; ++block) {
+    for (int vector = 0; vector < kLaneVectors; ++vector) {
 #pragma unroll
-      for (int part = 0; part < kLaneChannels; ++part) body(block, part);
+      for (int part = 0; part < kLaneChannels; ++part) body(vector, part);
     }
   }
 
  private:
-  int32_t first_channel_;
-  int32_t blocks_;
+  int32_t channels_;  // From the start of the run.
   int64_t stride_;
   const float* start_;
 };
 
 // A team's shared memory. Its first lane works out the rows of its bin and its second the columns.
-template <bool kSlopes>
+template <int kLanes, bool kSlopes>
 class TeamBin {
  public:
   // ForEachTouch for a team, all of whose lanes call it.
@@ -65,8 +79,8 @@ class TeamBin {
   __device__ __forceinline__ void ForEachTouch(const View& view, int64_t roi, int32_t of_class,
                                                BinPlace place, const Visit& visit,
                                                const EndPatch& end_patch) {
-    const int lane = ThreadIndex() % kTeamLanes;
-    const unsigned team = ((1U << kTeamLanes) - 1) << (ThreadIndex() % kWarpLanes - lane);
+    const int lane = ThreadIndex() % kLanes;
+    const unsigned team = ((1U << kLanes) - 1) << (ThreadIndex() % kWarpLanes - lane);
     int32_t down = 0;
     int32_t across = 0;
     do {
@@ -90,7 +104,8 @@ class TeamBin {
 
  private:
   struct Side {
-    Tap<float, kSlopes> taps[kMaxTaps];
+    // Pairs are many, so they have less room, and an odd amount spreads them over the banks.
+    Tap<float, kSlopes> taps[kLanes == kPairLanes ? 9 : kMaxTaps];
     TapRun run;
     int32_t live;
     int32_t counted;

@@ -52,71 +52,101 @@ struct Tile {
   int32_t image;
 };
 
+// A step of the search waits for memory and for two barriers, so each thread tests several boxes.
+inline constexpr int kTestsPerThread = 4;
+inline constexpr int kTestsPerStep = kTestsPerThread * kTileThreads;
+
 struct SearchLists {
   int32_t warp_counts[kTileWarps];
-  int32_t rois[2 * kTileThreads];
-  int32_t bins[2 * kTileThreads];  // As RoI * bins + number.
+  int32_t rois[kTileThreads + kTestsPerStep];
+  int32_t bins[kTileThreads + kTestsPerStep];  // As RoI * bins + number.
 };
 
 // Goes through the RoIs in order, and the bins of those that meet the tile. The whole block calls
 // it.
 class BinSearch {
  public:
-  // Lists about a bin for each thread in `lists.bins`, and gives how many: 0 at the end.
+  // Finds a bin for each thread, or as many as are left, and gives how many.
   __device__ __forceinline__ int Next(const Gather& gather, const Tile& tile, SearchLists& lists) {
     const View& view = gather.view;
+    const auto roi_count = static_cast<int32_t>(view.roi_count);
     const int64_t first_region = tile.of_class * view.roi_count;
     const CellBins group(view, tile.group, view.groups, view.groups);
-    int found = 0;
-    while (found < kTileThreads * 3 / 4) {
-      if (next_bin_ >= rois_ * group.count()) {
-        if (next_roi_ >= view.roi_count) break;
-        next_bin_ = 0;
-        for (rois_ = 0; next_roi_ < view.roi_count && rois_ < kTileThreads;
-             next_roi_ += kTileThreads) {
-          const int32_t roi =
-              min(next_roi_ + ThreadIndex(), static_cast<int32_t>(view.roi_count) - 1);
-          const bool on_image = gather.images[first_region + roi] == tile.image;
-          const bool meets = tile.Meets(gather.region_boxes[first_region + roi]);
-          Append(on_image && meets && roi == next_roi_ + ThreadIndex(), roi, lists.rois, rois_,
-                 lists);
-        }
+    const auto test_roi = [&](int32_t roi) {
+      const bool on_image = gather.images[first_region + roi] == tile.image;
+      const bool meets = tile.Meets(gather.region_boxes[first_region + roi]);
+      return on_image && meets ? roi : -1;
+    };
+    const auto test_bin = [&](int32_t index) {
+      const int32_t bin =
+          lists.rois[index / group.count()] * view.bins() + group.Bin(view, index % group.count());
+      return tile.Meets(gather.bin_boxes[first_region * view.bins() + bin]) ? bin : -1;
+    };
+    while (bins_ < kTileThreads) {
+      if (next_bin_ < rois_ * group.count()) {
+        Step(next_bin_, rois_ * group.count(), test_bin, lists.bins, bins_, lists);
         continue;
       }
-      const int32_t index = next_bin_ + ThreadIndex();
-      int32_t bin = -1;
-      if (index < rois_ * group.count()) {
-        bin = lists.rois[index / group.count()] * view.bins() +
-              group.Bin(view, index % group.count());
+      if (next_roi_ >= roi_count) break;
+      for (next_bin_ = rois_ = 0; next_roi_ < roi_count && rois_ < kTileThreads;) {
+        Step(next_roi_, roi_count, test_roi, lists.rois, rois_, lists);
       }
-      Append(bin >= 0 && tile.Meets(gather.bin_boxes[first_region * view.bins() + bin]), bin,
-             lists.bins, found, lists);
-      next_bin_ += kTileThreads;
     }
-    return found;
+    const int taken = min(bins_, kTileThreads);
+    bins_ -= taken;
+    return taken;
+  }
+
+  // One of the bins that Next found. They come off the end of the list, so the rest need not move.
+  __device__ int32_t Found(int index, const SearchLists& lists) const {
+    return lists.bins[bins_ + index];
   }
 
  private:
-  // Appends the `value` of each thread that `keeps` it, in the order of the threads.
-  __device__ __forceinline__ static void Append(bool keeps, int32_t value, int32_t* list,
-                                                int& count, SearchLists& lists) {
-    const unsigned keepers = __ballot_sync(kWholeWarp, keeps);
+  // Tests the next indices below `end`, and appends the results that are not negative, in order.
+  template <typename Test>
+  __device__ __forceinline__ static void Step(int32_t& next, int32_t end, const Test& test,
+                                              int32_t* list, int& count, SearchLists& lists) {
     const int lane = ThreadIndex() % kWarpLanes;
-    if (lane == 0) lists.warp_counts[ThreadIndex() / kWarpLanes] = __popc(keepers);
+    const int32_t first = next + (ThreadIndex() - lane) * kTestsPerThread;
+    next += kTestsPerStep;
+    int32_t values[kTestsPerThread];
+    unsigned keepers[kTestsPerThread] = {};
+    int kept = 0;
+    if (first < end) {
+#pragma unroll
+      for (int turn = 0; turn < kTestsPerThread; ++turn) {
+        values[turn] = test(min(first + turn * kWarpLanes + lane, end - 1));
+      }
+#pragma unroll
+      for (int turn = 0; turn < kTestsPerThread; ++turn) {
+        keepers[turn] =
+            __ballot_sync(kWholeWarp, values[turn] >= 0 && first + turn * kWarpLanes + lane < end);
+        kept += __popc(keepers[turn]);
+      }
+    }
+    if (lane == 0) lists.warp_counts[ThreadIndex() / kWarpLanes] = kept;
     __syncthreads();
-    int place = count + __popc(keepers & ((1U << lane) - 1));
+    int place = count;
 #pragma unroll
     for (int warp = 0; warp < kTileWarps; ++warp) {
       if (warp < ThreadIndex() / kWarpLanes) place += lists.warp_counts[warp];
       count += lists.warp_counts[warp];
     }
-    if (keeps) list[place] = value;
+#pragma unroll
+    for (int turn = 0; turn < kTestsPerThread; ++turn) {
+      if (keepers[turn] >> lane & 1) {
+        list[place + __popc(keepers[turn] & ((1U << lane) - 1))] = values[turn];
+      }
+      place += __popc(keepers[turn]);
+    }
     __syncthreads();
   }
 
   int32_t next_roi_ = 0;
-  int32_t rois_ = 0;  // In the list.
   int32_t next_bin_ = 0;
+  int32_t rois_ = 0;  // In each list.
+  int32_t bins_ = 0;
 };
 
 }  // namespace deformd::pool

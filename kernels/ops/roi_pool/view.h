@@ -87,6 +87,7 @@ struct View {
   template <typename T>
   using Terms = PlaneTerms<T>;
   static constexpr int kMaxScatterThreads = 512;
+  static constexpr int kUsualAdds = 32;
 
   DEFORMD_PORTABLE sampling::ScatterShape scatter_shape() const {
     return {images * classes * channels * groups * groups, pixels(),

@@ -6,6 +6,7 @@
 //   ScatterShape scatter_shape() const;
 //   void* grad_input;
 //   static constexpr int kMaxScatterThreads;          // What its registers allow in a GPU block.
+//   static constexpr int kUsualAdds;                  // Few terms call add more often.
 //   template <typename T> using Terms = ...;
 //
 // where Terms<T>(view, plane) has

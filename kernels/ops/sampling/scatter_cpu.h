@@ -13,7 +13,7 @@ namespace deformd::sampling {
 // ParallelFor, for tasks too small to hand out one by one.
 template <typename Body>
 void ForEachInRuns(int threads, int64_t tasks, const Body& body) {
-  constexpr int64_t kRun = 256;
+  constexpr int64_t kRun = 64;
   ParallelFor(threads, CeilDiv(tasks, kRun), [&](int64_t run, int /*thread*/) {
     for (int64_t task = run * kRun; task < std::min(tasks, (run + 1) * kRun); ++task) body(task);
   });

@@ -11,7 +11,8 @@
 
 namespace deformd::sampling {
 
-// An operator's CUDA code includes scatter.cuh and instantiates this for its View.
+// An operator's CUDA code includes scatter_resident.cuh and scatter_spread.cuh, and instantiates
+// this for its View.
 template <typename View>
 struct ScatterKernels {
   // Thread blocks sum the planes in shared memory. Not for float64.

@@ -17,6 +17,13 @@ TEST_P(PoolTest, MatchesTheReferenceOnModelShapes) {
   ExpectRight({.images = 1, .channels = 20, .plane = {5, 6}, .rois = 900});
 }
 
+TEST_P(PoolTest, TakesAnyCountOfChannelsAndThousandsOfRois) {
+  for (const int64_t channels : {8, 9, 16, 25, 32, 33}) {
+    ExpectRight({.channels = channels, .plane = {30, 41}, .rois = 6, .bins = {2, 1}, .samples = 0});
+  }
+  ExpectRight({.channels = 8, .plane = {9, 17}, .rois = 2500, .bins = {2, 2}, .samples = 1});
+}
+
 TEST_P(PoolTest, TakesBinsOfManyPixelsAndManySamples) {
   ExpectRight({.plane = {70, 90}, .rois = 3, .bins = {1, 2}, .samples = 0});
   ExpectRight({.psroi = true, .plane = {70, 90}, .bins = {1, 1}, .samples = 25, .parts = 1});

@@ -1,14 +1,12 @@
 #pragma once
 
-#include <cuda/atomic>
+// A scatter in which a thread block sums a plane in its shared memory.
 
 #include "kernels/ops/sampling/blocked.cuh"
 #include "kernels/ops/sampling/fixed_point.cuh"
 #include "kernels/ops/sampling/scatter_launch.h"
 
 namespace deformd::sampling {
-
-inline constexpr int kSpreadThreads = 256;
 
 // The greatest `order` in the block. `slot` starts at zero.
 __device__ __forceinline__ int MaxOfBlock(int order, int* slot) {
@@ -107,71 +105,6 @@ __global__ void __launch_bounds__(kThreads)
 }
 
 template <typename View>
-struct Spread {
-  View view;
-  int64_t first_plane;
-  int64_t planes;
-  uint64_t* scratch;  // For each plane: its order, its sums, then for float64 their rests.
-  int64_t plane_words;
-};
-
-// Calls visit(plane, its scratch, index) for each index below `count` of each plane. Whole warps
-// stay together, so the index may be larger.
-template <typename View, typename Visit>
-__device__ __forceinline__ void ForEachInPlanes(const Spread<View>& spread, int64_t count,
-                                                const Visit& visit) {
-  const int64_t runs = CeilDiv(count, kSpreadThreads);
-  for (int64_t run = BlockIndex(); run < runs * spread.planes; run += gridDim.x) {
-    const int64_t plane = run / runs;
-    visit(spread.first_plane + plane, spread.scratch + plane * spread.plane_words,
-          run % runs * kSpreadThreads + ThreadIndex());
-  }
-}
-
-// Runs twice: to find each plane's order, and then to add.
-template <typename T, typename View>
-__global__ void __launch_bounds__(kSpreadThreads)
-    ScatterSpread(const __grid_constant__ Spread<View> spread, bool measuring) {
-  using Atomic = cuda::atomic_ref<uint64_t, cuda::thread_scope_device>;
-  constexpr auto kRelaxed = cuda::memory_order_relaxed;
-  const ScatterShape shape = spread.view.scatter_shape();
-  ForEachInPlanes(spread, shape.max_terms, [&](int64_t plane, uint64_t* words, int64_t term) {
-    const typename View::template Terms<T> terms(spread.view, plane);
-    const FixedPoint<Wide<T>> scale(measuring ? 0 : static_cast<int>(words[0]), shape.max_terms);
-    int order = 0;
-    if (term < terms.count()) {
-      terms.Visit(term, terms.Load(term), [&](int32_t pixel, Wide<T> value) {
-        uint64_t* sum = words + 1 + pixel;
-        if (measuring) {
-          order = max(order, OrderOf(value));
-        } else if (!isfinite(value)) {
-          Atomic(*sum).fetch_or(kNotFinite, kRelaxed);
-        } else {
-          Atomic(*sum).fetch_add(scale.Encode(value), kRelaxed);
-          if (sizeof(T) == 8)
-            Atomic(sum[shape.pixels]).fetch_add(scale.EncodeRest(value), kRelaxed);
-        }
-      });
-    }
-    order = MaxOfLanes(order);
-    if (order > 0 && ThreadIndex() % kWarpLanes == 0) Atomic(words[0]).fetch_max(order, kRelaxed);
-  });
-}
-
-template <typename T, typename View>
-__global__ void __launch_bounds__(kSpreadThreads)
-    StoreSpread(const __grid_constant__ Spread<View> spread) {
-  const ScatterShape shape = spread.view.scatter_shape();
-  ForEachInPlanes(spread, shape.pixels, [&](int64_t plane, const uint64_t* words, int64_t pixel) {
-    if (pixel >= shape.pixels) return;
-    const FixedPoint<Wide<T>> scale(static_cast<int>(words[0]), shape.max_terms);
-    const uint64_t* sum = words + 1 + pixel;
-    static_cast<T*>(spread.view.grad_input)[plane * shape.pixels + pixel] =
-        static_cast<T>(scale.Decode(*sum, sizeof(T) == 8 ? sum[shape.pixels] : 0));
-  });
-}
-
-template <typename View>
 cudaError_t ScatterKernels<View>::LaunchResident(std::span<const View> views, DType dtype,
                                                  int max_shared_bytes, cudaStream_t stream) {
   constexpr int kThreads = View::kMaxScatterThreads;
@@ -194,25 +127,6 @@ cudaError_t ScatterKernels<View>::LaunchResident(std::span<const View> views, DT
     return LaunchKernel(kernel, {list.units(), block, static_cast<int>(shared_bytes)},
                         {list, max_shared_bytes}, stream);
   });
-}
-
-template <typename View>
-cudaError_t ScatterKernels<View>::LaunchSpread(const View& view, DType dtype, int64_t first_plane,
-                                               int64_t planes, uint64_t* scratch,
-                                               cudaStream_t stream) {
-  const ScatterShape shape = view.scatter_shape();
-  const Spread<View> spread{view, first_plane, planes, scratch,
-                            SpreadPlaneWords(shape, dtype == DType::kFloat64)};
-  const auto blocks = [&](int64_t count) {
-    return std::clamp<int64_t>(planes * CeilDiv(count, kSpreadThreads), 1, 1 << 20);
-  };
-  VisitDeviceFloating(dtype, [&]<typename T>(std::type_identity<T>) {
-    for (const bool measuring : {true, false}) {
-      ScatterSpread<T><<<blocks(shape.max_terms), kSpreadThreads, 0, stream>>>(spread, measuring);
-    }
-    StoreSpread<T><<<blocks(shape.pixels), kSpreadThreads, 0, stream>>>(spread);
-  });
-  return cudaGetLastError();
 }
 
 }  // namespace deformd::sampling
