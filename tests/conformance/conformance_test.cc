@@ -38,15 +38,6 @@ std::vector<Trial> AllTrials() {
   return trials;
 }
 
-absl::StatusOr<ByName<HostTensor>> RunOn(Device& device, const std::string& path,
-                                         const HostRequest& request) {
-  BatchOptions options;
-  options.plan.path = path;
-  ABSL_ASSIGN_OR_RETURN(const auto batch, DeviceBatch::Create(device, {&request, 1}, options));
-  ABSL_RETURN_IF_ERROR(batch->Enqueue());
-  return batch->Download(0);
-}
-
 using Conformance = testing::TestWithParam<Trial>;
 
 TEST_P(Conformance, Agrees) {
@@ -60,7 +51,7 @@ TEST_P(Conformance, Agrees) {
     return;
   }
 
-  const auto result = RunOn(**device, backend.path, test->request);
+  const auto result = RunOn(**device, test->request, {.plan = {backend.path}});
   if (!backend.path.empty() && absl::IsUnimplemented(result.status())) {
     GTEST_SKIP() << "path " << backend.path << " does not take the case";
   }

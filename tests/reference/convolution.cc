@@ -1,6 +1,9 @@
 #include "tests/reference/convolution.h"
 
+#include <array>
 #include <cmath>
+
+#include "kernels/core/host_types.h"
 
 namespace deformd::reference {
 namespace {
@@ -11,11 +14,43 @@ int64_t Floor(Coordinate value) {
   return truncated - (truncated > value ? 1 : 0);
 }
 
+template <typename T>
+double Read(const std::byte* data, int64_t index) {
+  return hwy::ConvertScalarTo<double>(reinterpret_cast<const T*>(data)[index]);
+}
+
+// From a table, since the compiler's conversion would take most of a check's time.
+template <>
+double Read<hwy::float16_t>(const std::byte* data, int64_t index) {
+  static const auto kValues = [] {
+    std::array<float, 1 << 16> values{};
+    for (size_t bits = 0; bits < values.size(); ++bits) {
+      values[bits] =
+          hwy::F32FromF16(hwy::BitCastScalar<hwy::float16_t>(static_cast<uint16_t>(bits)));
+    }
+    return values;
+  }();
+  return kValues[reinterpret_cast<const uint16_t*>(data)[index]];
+}
+
 std::function<double(Place)> Reader(const Map& map) {
   return [map](Place at) { return map(at.n, at.c, at.y, at.x); };
 }
 
 }  // namespace
+
+Map::Map(HostTensor tensor, bool channels_last)
+    : tensor_(std::move(tensor)), data_(tensor_.bytes().data()) {
+  const Shape& shape = tensor_.shape();
+  const auto as_place = [&](int64_t first, int64_t second, int64_t third, int64_t fourth) {
+    return channels_last ? Place{first, fourth, second, third}
+                         : Place{first, second, third, fourth};
+  };
+  sizes_ = as_place(shape[0], shape[1], shape[2], shape[3]);
+  strides_ = as_place(shape[1] * shape[2] * shape[3], shape[2] * shape[3], shape[3], 1);
+  read_ =
+      VisitFloating(tensor_.dtype(), []<typename T>(std::type_identity<T>) { return &Read<T>; });
+}
 
 Output MapOutput(const TensorSpec& spec, bool channels_last, int64_t reads,
                  std::function<double(Place)> at) {
@@ -65,10 +100,10 @@ bool Convolution::IsLive(Point point) const {
   return point.y > -1 && point.y < input.height() && point.x > -1 && point.x < input.width();
 }
 
-double Convolution::Blend(int64_t n, int64_t c, Point point, Slope slope) const {
+Stencil Convolution::StencilAt(Point point, Slope slope) const {
   const int64_t top = Floor(point.y);
   const int64_t left = Floor(point.x);
-  double sum = 0;
+  Stencil stencil;
   for (int64_t row : {top, top + 1}) {
     for (int64_t column : {left, left + 1}) {
       if (!input.Has(row, column)) continue;
@@ -76,25 +111,33 @@ double Convolution::Blend(int64_t n, int64_t c, Point point, Slope slope) const 
       Coordinate across = 1 - std::abs(point.x - column);
       if (slope == Slope::kDown) down = row == top ? -1 : 1;
       if (slope == Slope::kAcross) across = column == left ? -1 : 1;
-      sum += static_cast<double>(down * across) * input(n, c, row, column);
+      stencil.corners.push_back({row, column, static_cast<double>(down * across)});
     }
   }
-  return sum;
+  return stencil;
 }
 
-double Convolution::Sample(int64_t c, Place point) const {
+Stencil Convolution::MaskedStencil(Place point) const {
   const Point where = Locate(point);
-  return IsLive(where) ? mask(point) * Blend(point.n, c, where) : 0;
+  if (!IsLive(where)) return {};
+  Stencil stencil = StencilAt(where);
+  const double factor = mask(point);
+  for (Stencil::Corner& corner : stencil.corners) corner.share *= factor;
+  return stencil;
 }
 
 double Convolution::OutputAt(Place place) const {
   const auto [n, o, u, v] = place;
+  const int64_t first = FirstChannelOf(o);
+  const int64_t sharing = input.channels() / offset_groups;
   double sum = bias ? ElementAt(*bias, o) : 0;
-  for (int64_t in_group = 0; in_group < weight.channels(); ++in_group) {
-    const int64_t c = FirstChannelOf(o) + in_group;
-    for (int64_t tap = 0; tap < taps(); ++tap) {
-      sum += weight(o, in_group, tap / weight.width(), tap % weight.width()) *
-             Sample(c, {n, PointOf(c, tap), u, v});
+  for (int64_t tap = 0; tap < taps(); ++tap) {
+    const int64_t i = tap / weight.width();
+    const int64_t j = tap % weight.width();
+    Stencil stencil;
+    for (int64_t c = first; c < first + weight.channels(); ++c) {
+      if (c == first || c % sharing == 0) stencil = MaskedStencil({n, PointOf(c, tap), u, v});
+      sum += weight(o, c - first, i, j) * stencil.Blend(input, n, c);
     }
   }
   return sum;

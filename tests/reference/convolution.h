@@ -6,6 +6,8 @@
 #include <functional>
 #include <optional>
 
+#include <absl/container/inlined_vector.h>
+
 #include "tests/reference/definitions.h"
 
 namespace deformd::reference {
@@ -20,23 +22,26 @@ struct Place {
 
 class Map {
  public:
-  Map(HostTensor tensor, bool channels_last) : tensor_(std::move(tensor)), last_(channels_last) {}
+  Map(HostTensor tensor, bool channels_last);
 
-  int64_t images() const { return tensor_.shape()[0]; }
-  int64_t channels() const { return tensor_.shape()[last_ ? 3 : 1]; }
-  int64_t height() const { return tensor_.shape()[last_ ? 1 : 2]; }
-  int64_t width() const { return tensor_.shape()[last_ ? 2 : 3]; }
+  int64_t images() const { return sizes_.n; }
+  int64_t channels() const { return sizes_.c; }
+  int64_t height() const { return sizes_.y; }
+  int64_t width() const { return sizes_.x; }
 
   double operator()(int64_t n, int64_t c, int64_t y, int64_t x) const {
-    return ElementAt(tensor_, last_ ? ((n * height() + y) * width() + x) * channels() + c
-                                    : ((n * channels() + c) * height() + y) * width() + x);
+    const int64_t index = n * strides_.n + c * strides_.c + y * strides_.y + x * strides_.x;
+    return read_(data_, index);
   }
 
   bool Has(int64_t y, int64_t x) const { return y >= 0 && y < height() && x >= 0 && x < width(); }
 
  private:
   HostTensor tensor_;
-  bool last_;
+  const std::byte* data_;
+  Place sizes_;
+  Place strides_;
+  double (*read_)(const std::byte*, int64_t);
 };
 
 // An output of rank 4 whose elements `at` gives, reading about `reads` values for each.
@@ -53,6 +58,23 @@ struct Point {
 
 // Which derivative of the bilinear blend to take.
 enum class Slope : uint8_t { kNone, kDown, kAcross };
+
+// The corners of a point that lie on the plane, with their shares of the blend or of its slope.
+struct Stencil {
+  struct Corner {
+    int64_t y;
+    int64_t x;
+    double share;
+  };
+
+  double Blend(const Map& map, int64_t n, int64_t c) const {
+    double sum = 0;
+    for (const auto& [y, x, share] : corners) sum += share * map(n, c, y, x);
+    return sum;
+  }
+
+  absl::InlinedVector<Corner, 4> corners;
+};
 
 struct Convolution {
   // Takes the offset and the mask from the request, if it has them.
@@ -75,10 +97,10 @@ struct Convolution {
   // `point` is a place in the mask.
   Point Locate(Place point) const;
   bool IsLive(Point point) const;
-  double Blend(int64_t n, int64_t c, Point point, Slope slope = Slope::kNone) const;
+  Stencil StencilAt(Point point, Slope slope = Slope::kNone) const;
 
-  // The masked sample for channel `c`: 0 if the point is dead.
-  double Sample(int64_t c, Place point) const;
+  // With the mask in its shares. It has no corners if the point is dead.
+  Stencil MaskedStencil(Place point) const;
 
   double OutputAt(Place place) const;
   TensorSpec OutputSpec() const;

@@ -21,20 +21,27 @@ class Gradients {
   int64_t out_pixels() const { return grad_output_.height() * grad_output_.width(); }
 
   double OfInput(Place place) const {
-    std::vector<std::vector<double>> filters(conv_.taps());
-    for (int64_t tap = 0; tap < conv_.taps(); ++tap) filters[tap] = Filter(place.c, tap);
+    std::vector<Tap> taps;
+    taps.reserve(conv_.taps());
+    for (int64_t tap = 0; tap < conv_.taps(); ++tap) {
+      taps.push_back({conv_.PointOf(place.c, tap), conv_.BaseRow(tap, 0), Filter(place.c, tap)});
+    }
     return SumOverPixels([&](int64_t u, int64_t v) {
+      const int64_t rows_away = u * conv_.stride.front() - place.y;
       std::vector<double> incoming;
       double sum = 0;
-      for (int64_t tap = 0; tap < conv_.taps(); ++tap) {
-        const Place point{place.n, conv_.PointOf(place.c, tap), u, v};
+      for (const Tap& tap : taps) {
+        // A quick look at the row rules out nearly all points.
+        const double offset = conv_.offset({place.n, 2 * tap.point, u, v});
+        if (std::abs(offset + (tap.first_row + rows_away)) > 1) continue;
+        const Place point{place.n, tap.point, u, v};
         const Point where = conv_.Locate(point);
         const Coordinate down = 1 - std::abs(where.y - place.y);
         const Coordinate across = 1 - std::abs(where.x - place.x);
         const bool touches = down > 0 && across > 0;
         if (!touches) continue;
         if (incoming.empty()) incoming = Incoming(place.c, point);
-        sum += static_cast<double>(down * across) * conv_.mask(point) * Dot(filters[tap], incoming);
+        sum += static_cast<double>(down * across) * conv_.mask(point) * Dot(tap.filter, incoming);
       }
       return sum;
     });
@@ -60,7 +67,8 @@ class Gradients {
     double sum = 0;
     for (int64_t n = 0; n < grad_output_.images(); ++n) {
       sum += SumOverPixels([&](int64_t u, int64_t v) {
-        return grad_output_(n, o, u, v) * conv_.Sample(c, {n, t, u, v});
+        return grad_output_(n, o, u, v) *
+               conv_.MaskedStencil({n, t, u, v}).Blend(conv_.input, n, c);
       });
     }
     return sum;
@@ -75,6 +83,12 @@ class Gradients {
   }
 
  private:
+  struct Tap {
+    int64_t point;
+    int64_t first_row;
+    std::vector<double> filter;
+  };
+
   static double Dot(const std::vector<double>& left, const std::vector<double>& right) {
     return std::inner_product(left.begin(), left.end(), right.begin(), 0.0);
   }
@@ -114,13 +128,13 @@ class Gradients {
   double ThroughBlend(Place point, Slope slope) const {
     const int64_t channels = conv_.input.channels() / conv_.offset_groups;
     const int64_t first = point.c / conv_.taps() * channels;
-    const Point where = conv_.Locate(point);
+    const Stencil stencil = conv_.StencilAt(conv_.Locate(point), slope);
     std::vector<double> incoming;
     double sum = 0;
     for (int64_t c = first; c < first + channels; ++c) {
       if (c == first || c % conv_.weight.channels() == 0) incoming = Incoming(c, point);
       sum +=
-          Dot(Filter(c, point.c % conv_.taps()), incoming) * conv_.Blend(point.n, c, where, slope);
+          Dot(Filter(c, point.c % conv_.taps()), incoming) * stencil.Blend(conv_.input, point.n, c);
     }
     return sum;
   }
@@ -146,7 +160,7 @@ Outputs DeformConvBackward(const HostRequest& request) {
         MapOutput(request.inputs.at(name).spec(), conv.channels_last && name != "weight", reads,
                   std::bind_front(at, gradients));
   };
-  add("input", &Gradients::OfInput, 4 * conv.taps() * gradients->out_pixels());
+  add("input", &Gradients::OfInput, 2 * conv.taps() * gradients->out_pixels());
   add("offset", &Gradients::OfOffset, point_reads);
   add("mask", &Gradients::OfMask, point_reads);
   add("weight", &Gradients::OfWeight, 10 * all_pixels);

@@ -27,7 +27,7 @@ constexpr std::pair<std::string_view, Definition*> kDefinitions[] = {
 };
 
 int64_t Affordable(int64_t samples, int64_t reads_each) {
-  constexpr int64_t kReadsPerSample = 1 << 14;
+  constexpr int64_t kReadsPerSample = 1 << 12;
   constexpr int64_t kFewest = 16;
   return std::min(samples, std::max(kFewest, samples * kReadsPerSample / (reads_each + 1)));
 }

@@ -43,21 +43,23 @@ bool QuickTests() { return InEnvironment("DEFORMD_QUICK_TESTS"); }
 int Trials(int count) { return QuickTests() ? std::min(count, std::max(3, count / 10)) : count; }
 
 std::vector<Backend> BackendsOf(std::string_view op) {
-  const std::vector<Path>& paths = FindOperator(op).value()->paths;
+  const Operator& found = *FindOperator(op).value();
+  const std::vector<Path>& paths = found.paths;
   std::vector<Backend> backends;
   for (DeviceKind device : {DeviceKind::kCpu, DeviceKind::kCuda}) {
-    if (std::ranges::count(paths, device, &Path::device) > 0) backends.push_back({device});
+    if (std::ranges::count(paths, device, &Path::device) > 0)
+      backends.push_back({device, "", found.schema.name});
   }
   for (const Path& path : paths) {
     if (std::ranges::count(paths, path.device, &Path::device) > 1) {
-      backends.push_back({path.device, std::string(path.name)});
+      backends.push_back({path.device, std::string(path.name), found.schema.name});
     }
   }
   return backends;
 }
 
 std::string BackendName(const testing::TestParamInfo<Backend>& info) {
-  const auto& [device, path] = info.param;
+  const auto& [device, path, op] = info.param;
   return absl::StrCat(device == DeviceKind::kCpu ? "cpu" : "cuda", path.empty() ? "" : "_",
                       absl::StrReplaceAll(path, {{"-", "_"}}));
 }
@@ -119,6 +121,13 @@ void OpTest::ExpectSameBitsAlone(std::span<const HostRequest> all, size_t& large
       EXPECT_TRUE(SameBits(*together[index], alone));
     }
   }
+}
+
+absl::StatusOr<ByName<HostTensor>> RunOn(Device& device, const HostRequest& request,
+                                         const BatchOptions& options) {
+  ABSL_ASSIGN_OR_RETURN(const auto batch, DeviceBatch::Create(device, {&request, 1}, options));
+  ABSL_RETURN_IF_ERROR(batch->Enqueue());
+  return batch->Download(0);
 }
 
 testing::AssertionResult SameBits(const ByName<HostTensor>& left, const ByName<HostTensor>& right) {

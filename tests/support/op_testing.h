@@ -28,6 +28,7 @@ bool QuickTests();
 struct Backend {
   DeviceKind device;
   std::string path = {};
+  std::string_view op = {};  // Set by BackendsOf, for suites that serve several operators.
 };
 
 // Each device with the plan's choice, then each of the operator's paths.
@@ -66,6 +67,10 @@ class OpTest : public testing::TestWithParam<Backend> {
 
   Device* device_ = nullptr;
 };
+
+// Runs one request by itself.
+absl::StatusOr<ByName<HostTensor>> RunOn(Device& device, const HostRequest& request,
+                                         const BatchOptions& options = {});
 
 testing::AssertionResult SameBits(const ByName<HostTensor>& left, const ByName<HostTensor>& right);
 

@@ -3,6 +3,10 @@
 #include <cmath>
 #include <numeric>
 
+#include "kernels/core/error.h"
+#include "tests/reference/reference.h"
+#include "tests/support/gradient_testing.h"
+
 namespace deformd {
 namespace {
 
@@ -14,6 +18,10 @@ void DrawVariants(RandomTensors& random, ConvCase& shape) {
   shape.float32_offset = IsHalfPrecision(shape.dtype) && random.Chance(0.3);
   shape.float32_mask = IsHalfPrecision(shape.dtype) && random.Chance(0.3);
   shape.offset_sigma = random.Pick({0.0, 0.5, 2.0, 2.0, 8.0});
+  shape.boundary_slope = random.Chance(0.5);
+  shape.offset_bias = random.Chance(0.7);
+  shape.offset_input = random.Chance(0.3);
+  shape.mask_scale = random.Pick({1.0, 1.0, 2.0});
 }
 
 }  // namespace
@@ -39,16 +47,17 @@ ConvCase ConvCase::Odd(RandomTensors& random) {
 ConvCase ConvCase::Round(RandomTensors& random) {
   ConvCase shape;
   DrawVariants(random, shape);
-  shape.channels = random.Pick({32, 64, 64, 96, 128, 192, 256});
+  shape.channels = random.Pick({32, 64, 64, 96, 128, 192, 256, 512});
   shape.groups = random.Pick<int64_t>({1, 1, 1, 1, 2, 8, 32, shape.channels});
-  shape.offset_groups = random.Pick<int64_t>({1, 1, 1, 2, 4, shape.channels / 8});
+  shape.offset_groups =
+      random.Pick<int64_t>({1, 1, 1, 2, 4, shape.channels / 8, shape.channels / 16});
   shape.out_channels = shape.groups > 1 ? shape.channels * random.Int(1, 2)
                                         : random.Pick({16, 64, 72, 128, 200, 256, 320});
   const int64_t side = random.Pick({1, 3, 3, 3, 5});
   shape.kernel = {side, side};
   shape.stride.fill(random.Pick({1, 1, 2}));
   shape.padding.fill(side / 2);
-  shape.Resize(random, 40);
+  shape.Resize(random, shape.channels > 256 ? 16 : 40);
   return shape;
 }
 
@@ -60,7 +69,7 @@ void ConvCase::Resize(RandomTensors& random, int64_t max_side) {
   }
 }
 
-HostRequest ConvCase::Request(RandomTensors& random) const {
+HostRequest ConvCase::Request(RandomTensors& random, std::string_view op) const {
   Pair out_plane{};
   for (int axis : {0, 1}) {
     const int64_t padded = plane[axis] + padding[axis] + padding[axis + 2];
@@ -72,43 +81,100 @@ HostRequest ConvCase::Request(RandomTensors& random) const {
                                     : Shape{images, depth, sides[0], sides[1]}};
   };
   const int64_t points = offset_groups * kernel[0] * kernel[1];
-  const int64_t group_channels = channels / groups;
+  const auto filters = [&](int64_t count, int64_t depth, double sigma) {
+    return random.Normal({dtype, {count, depth, kernel[0], kernel[1]}},
+                         sigma / std::sqrt(depth * kernel[0] * kernel[1]));
+  };
 
-  HostRequest request{.op = "deform_conv2d"};
-  request.inputs["input"] = random.Normal(map(false, channels, plane));
-  request.inputs["offset"] =
-      random.Normal(map(float32_offset, 2 * points, out_plane), offset_sigma);
-  request.inputs["weight"] =
-      random.Normal({dtype, {out_channels, group_channels, kernel[0], kernel[1]}},
-                    1 / std::sqrt(group_channels * kernel[0] * kernel[1]));
-  if (mask) request.inputs["mask"] = random.Uniform(map(float32_mask, points, out_plane));
-  if (bias) request.inputs["bias"] = random.Normal({dtype, {out_channels}});
+  HostRequest request{.op = std::string(op)};
   request.attributes = {{"stride", Ints(stride.begin(), stride.end())},
                         {"dilation", Ints(dilation.begin(), dilation.end())},
                         {"padding", Ints(padding.begin(), padding.end())},
                         {"layout", channels_last ? "nhwc" : "nchw"}};
+  auto& inputs = request.inputs;
+  inputs["input"] = random.Normal(map(false, channels, plane));
+  inputs["weight"] = filters(out_channels, channels / groups, 1);
+  if (op == kBackwardOp) {
+    inputs["grad_output"] = random.Normal(map(false, out_channels, out_plane));
+    if (boundary_slope) request.attributes["boundary_slope"] = true;
+  } else if (bias) {
+    inputs["bias"] = random.Normal({dtype, {out_channels}});
+  }
+  if (op == kPackOp) {
+    const int64_t derived = (mask ? 3 : 2) * points;
+    inputs["offset_weight"] = filters(derived, channels, offset_sigma);
+    if (offset_bias) inputs["offset_bias"] = random.Normal({dtype, {derived}}, offset_sigma / 4);
+    if (offset_input) inputs["offset_input"] = random.Normal(inputs["input"].spec());
+    request.attributes.insert({{"modulated", mask}, {"mask_scale", mask_scale}});
+  } else {
+    inputs["offset"] = random.Normal(map(float32_offset, 2 * points, out_plane), offset_sigma);
+    if (mask) inputs["mask"] = random.Uniform(map(float32_mask, points, out_plane));
+  }
   return request;
 }
 
 HostRequest WithWeightsOf(const HostRequest& other, HostRequest request) {
-  for (const char* name : {"weight", "bias"}) {
+  for (const char* name : {"weight", "bias", "offset_weight", "offset_bias"}) {
     if (other.inputs.contains(name)) request.inputs[name] = other.inputs.at(name);
   }
   return request;
 }
 
-std::vector<HostRequest> DeformConvTest::InEachType(ConvCase shape) {
+void Fill(HostRequest& request, const std::string& name, double value) {
+  EditValues(request, name, [&](size_t, double& element) { element = value; });
+}
+
+void AimAt(HostRequest& request, double y, double x) {
+  const Shape shape = request.inputs.at("offset").shape();
+  EditValues(request, "offset", [&](int64_t index, double& value) {
+    const int64_t channel = index / (shape[2] * shape[3]);
+    const int64_t tap = channel / 2 % 9;
+    const int64_t row = index / shape[3] % shape[2] - 1 + tap / 3;
+    const int64_t column = index % shape[3] - 1 + tap % 3;
+    value = channel % 2 == 0 ? y - row : x - column;
+  });
+}
+
+absl::Status CheckSample(const HostRequest& request, const ByName<HostTensor>& outputs,
+                         int64_t samples) {
+  for (const auto& [name, tensor] : outputs) {
+    if (std::isnan(Dot(tensor, tensor))) {
+      return absl::DataLossError(absl::StrCat(Describe(request), ": '", name, "' holds NaN"));
+    }
+  }
+  return WithContext(Describe(request), reference::Check(request, outputs, samples).status());
+}
+
+absl::Status ConvTest::RunAndSample(const HostRequest& request, int64_t samples,
+                                    BatchOptions options) {
+  ABSL_ASSIGN_OR_RETURN(const auto outputs, Run(request, std::move(options)));
+  return CheckSample(request, outputs, samples);
+}
+
+absl::Status ConvTest::RunAndCheckWideMap(const HostRequest& request) {
+  return RunAndSample(request, request.op == kBackwardOp ? kSamples : int64_t{1} << 30);
+}
+
+std::vector<HostRequest> ConvTest::InEachType(ConvCase shape) {
   std::vector<HostRequest> requests;
   for (DType dtype : kFloatingDTypes) {
     shape.dtype = dtype;
-    HostRequest request = shape.Request(random_);
+    HostRequest request = RequestFor(shape);
     if (Supports(request)) requests.push_back(std::move(request));
   }
   if (requests.empty()) [] { GTEST_SKIP() << "the forced path does not take this shape"; }();
   return requests;
 }
 
-INSTANTIATE_TEST_SUITE_P(, DeformConvTest, testing::ValuesIn(BackendsOf("deform_conv2d")),
+INSTANTIATE_TEST_SUITE_P(Forward, AnyConvTest, testing::ValuesIn(BackendsOf(kForwardOp)),
                          BackendName);
+INSTANTIATE_TEST_SUITE_P(Backward, AnyConvTest, testing::ValuesIn(BackendsOf(kBackwardOp)),
+                         BackendName);
+INSTANTIATE_TEST_SUITE_P(Pack, AnyConvTest, testing::ValuesIn(BackendsOf(kPackOp)), BackendName);
+INSTANTIATE_TEST_SUITE_P(Forward, GivenOffsetsTest, testing::ValuesIn(BackendsOf(kForwardOp)),
+                         BackendName);
+INSTANTIATE_TEST_SUITE_P(Backward, GivenOffsetsTest, testing::ValuesIn(BackendsOf(kBackwardOp)),
+                         BackendName);
+INSTANTIATE_TEST_SUITE_P(, DeformConvTest, testing::ValuesIn(BackendsOf(kForwardOp)), BackendName);
 
 }  // namespace deformd

@@ -1,30 +1,20 @@
 // What the CPU path does differently from one machine to the next.
 
-#include <algorithm>
-#include <cmath>
-
 #include <absl/cleanup/cleanup.h>
 #include <hwy/targets.h>
 
 #include "kernels/core/error.h"
 #include "tests/kernels/ops/deform_conv/conv_case.h"
-#include "tests/reference/reference.h"
 
 namespace deformd {
 namespace {
 
 class CpuConvTest : public testing::Test {
  protected:
-  absl::Status RunAndCheck(Device& device, const ConvCase& shape) {
-    const HostRequest request = shape.Request(random_);
-    ABSL_ASSIGN_OR_RETURN(const auto batch, DeviceBatch::Create(device, {&request, 1}));
-    ABSL_RETURN_IF_ERROR(batch->Enqueue());
-    ABSL_ASSIGN_OR_RETURN(const auto outputs, batch->Download(0));
-    // Outputs start as NaN, so this finds any that the sample misses and no thread wrote.
-    EXPECT_EQ(std::ranges::count_if(outputs.at("output").ToDoubles(),
-                                    [](double value) { return std::isnan(value); }),
-              0);
-    return WithContext(Describe(request), reference::Check(request, outputs, 300).status());
+  absl::Status RunAndCheck(Device& device, const ConvCase& shape, const char* op = kForwardOp) {
+    const HostRequest request = shape.Request(random_, op);
+    ABSL_ASSIGN_OR_RETURN(const auto outputs, RunOn(device, request));
+    return CheckSample(request, outputs, request.op == kForwardOp ? 300 : 50);
   }
 
   RandomTensors random_{7};
@@ -37,7 +27,10 @@ TEST_F(CpuConvTest, IsRightWithEachInstructionSet) {
     hwy::DisableTargets(best - 1);
     for (int trial = 0; trial < Trials(60); ++trial) {
       const ConvCase shape = trial % 6 == 0 ? ConvCase::Round(random_) : ConvCase::Odd(random_);
-      EXPECT_OK(RunAndCheck(*TestDevice(DeviceKind::kCpu).value(), shape)) << hwy::TargetName(best);
+      for (const char* op : {kForwardOp, kBackwardOp, kPackOp}) {
+        EXPECT_OK(RunAndCheck(*TestDevice(DeviceKind::kCpu).value(), shape, op))
+            << hwy::TargetName(best);
+      }
     }
   }
 }
@@ -55,6 +48,21 @@ TEST_F(CpuConvTest, IsRightHoweverThreadsShareTheOutputChannels) {
                                         .offset_groups = 2}))
             << threads << " threads";
       }
+    }
+  }
+}
+
+TEST_F(CpuConvTest, BackwardAndPackGiveTheSameBitsWithAnyThreadsAndSlices) {
+  for (int trial = 0; trial < Trials(24); ++trial) {
+    const ConvCase shape = trial % 3 > 0 ? ConvCase::Round(random_) : ConvCase::Odd(random_);
+    const HostRequest request = shape.Request(random_, trial % 2 == 0 ? kBackwardOp : kPackOp);
+    ASSERT_OK_AND_ASSIGN(const auto single, OpenDevice("cpu", {.threads = 1}));
+    ASSERT_OK_AND_ASSIGN(const auto expected,
+                         RunOn(*single, request, {.plan = {.slice_bytes = 1}}));
+    for (int threads : {3, 16}) {
+      ASSERT_OK_AND_ASSIGN(const auto device, OpenDevice("cpu", {.threads = threads}));
+      ASSERT_OK_AND_ASSIGN(const auto outputs, RunOn(*device, request));
+      EXPECT_TRUE(SameBits(outputs, expected)) << threads << " threads, " << Describe(request);
     }
   }
 }

@@ -9,15 +9,7 @@ namespace {
 constexpr double kInf = std::numeric_limits<double>::infinity();
 constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
 
-template <typename Edit>
-void EditValues(HostRequest& request, const char* name, const Edit& edit) {
-  HostTensor& tensor = request.inputs.at(name);
-  std::vector<double> values = tensor.ToDoubles();
-  for (size_t index = 0; index < values.size(); ++index) edit(index, values[index]);
-  tensor = HostTensor::FromDoubles(tensor.spec(), values);
-}
-
-TEST_P(DeformConvTest, NonFiniteAndHugeOffsetsAreDeadPoints) {
+TEST_P(GivenOffsetsTest, NonFiniteAndHugeOffsetsAreDeadPoints) {
   for (int64_t offset_groups : {1, 8}) {
     for (HostRequest request : InEachType({.channels = 64, .offset_groups = offset_groups})) {
       EditValues(request, "offset", [&](size_t, double& value) {
@@ -29,17 +21,17 @@ TEST_P(DeformConvTest, NonFiniteAndHugeOffsetsAreDeadPoints) {
   }
 }
 
-TEST_P(DeformConvTest, DeadPointsIgnoreTheirMaskAndThePlane) {
+TEST_P(GivenOffsetsTest, DeadPointsIgnoreTheirMaskAndThePlane) {
   for (HostRequest request : InEachType({.channels = 64})) {
-    EditValues(request, "offset", [](size_t, double& value) { value = 100; });
-    EditValues(request, "input", [](size_t, double& value) { value = kInf; });
-    EditValues(request, "mask", [](size_t, double& value) { value = kNan; });
+    Fill(request, "offset", 100);
+    Fill(request, "input", kInf);
+    Fill(request, "mask", kNan);
     EXPECT_OK(RunAndCheck(request)) << Describe(request);
   }
 }
 
 // With one weight group, the pixels that are not finite must be exactly the reference's.
-TEST_P(DeformConvTest, AnInfReachesOnlyThePixelsThatSampleIt) {
+TEST_P(GivenOffsetsTest, AnInfReachesOnlyThePixelsThatSampleIt) {
   for (int64_t offset_groups : {1, 8}) {
     const ConvCase shape{.images = 2,
                          .channels = 64,
@@ -48,6 +40,7 @@ TEST_P(DeformConvTest, AnInfReachesOnlyThePixelsThatSampleIt) {
                          .offset_sigma = 1};
     for (size_t pixel : {0, 1, 9, 10, 18, 44, 89}) {
       for (HostRequest request : InEachType(shape)) {
+        if (request.op == kBackwardOp) request.outputs = {"grad_offset", "grad_mask"};
         EditValues(request, "input", [&](size_t index, double& value) {
           if (index == pixel) value = kInf;
         });
@@ -57,16 +50,14 @@ TEST_P(DeformConvTest, AnInfReachesOnlyThePixelsThatSampleIt) {
   }
 }
 
-TEST_P(DeformConvTest, CoordinatesStayExactOnWideMaps) {
+TEST_P(GivenOffsetsTest, CoordinatesStayExactOnWideMaps) {
   const ConvCase shape{.plane = {1, 40'000},
                        .out_channels = 2,
                        .kernel = {1, 1},
                        .padding = {},
                        .bias = false,
                        .offset_sigma = 0.3};
-  for (const HostRequest& request : InEachType(shape)) {
-    EXPECT_OK(RunAndCheck(request)) << Describe(request);
-  }
+  for (const HostRequest& request : InEachType(shape)) EXPECT_OK(RunAndCheckWideMap(request));
 }
 
 TEST_P(DeformConvTest, Float32KeepsItsAccuracyAcrossItsRange) {
@@ -76,7 +67,7 @@ TEST_P(DeformConvTest, Float32KeepsItsAccuracyAcrossItsRange) {
     EditValues(request, "input",
                [&](size_t, double& value) { value = std::copysign(scale, value); });
     EditValues(request, "offset", [](size_t, double& value) { value = std::round(value); });
-    EditValues(request, "mask", [](size_t, double& value) { value = 1; });
+    Fill(request, "mask", 1);
     EditValues(request, "weight", [](size_t, double& value) { value /= 100; });
     EXPECT_OK(RunAndCheck(request)) << "at scale " << scale;
   }

@@ -9,10 +9,27 @@ constexpr DType kF32 = DType::kFloat32;
 class ConvValidationTest : public testing::Test {
  protected:
   absl::StatusOr<Plan> Attempt() {
-    return MakePlan("deform_conv2d", inputs_, attributes_, outputs_,
+    return MakePlan(op_, inputs_, attributes_, outputs_,
                     TestDevice(DeviceKind::kCpu).value()->info());
   }
 
+  struct WrongTensor {
+    std::string name;
+    TensorSpec spec;
+    std::string came;
+    std::string expected;
+  };
+
+  void ExpectRefused(std::span<const WrongTensor> cases) {
+    const auto valid = inputs_;
+    for (const auto& [name, spec, came, expected] : cases) {
+      inputs_[name] = spec;
+      EXPECT_THAT(Attempt().status(), IsInvalid(op_ + ": ", "'" + name + "'", came, expected));
+      inputs_ = valid;
+    }
+  }
+
+  std::string op_ = "deform_conv2d";
   ByName<TensorSpec> inputs_ = {{"input", {kF32, {2, 6, 8, 9}}},
                                 {"offset", {kF32, {2, 54, 6, 7}}},
                                 {"weight", {kF32, {4, 3, 3, 3}}}};
@@ -40,12 +57,7 @@ TEST_F(ConvValidationTest, SmallMapsOfOneLayerShareAKey) {
 }
 
 TEST_F(ConvValidationTest, NamesAWrongTensorWhatCameAndWhatWasExpected) {
-  const struct {
-    std::string name;
-    TensorSpec spec;
-    std::string came;
-    std::string expected;
-  } cases[] = {
+  const WrongTensor cases[] = {
       {"input", {kF32, {6, 8, 9}}, "[6, 8, 9]", "rank 4"},
       {"input", {DType::kInt32, {2, 6, 8, 9}}, "int32", "float32"},
       {"input", {kF32, {2, 6, 2, 9}}, "height 2", "from 3"},
@@ -61,12 +73,47 @@ TEST_F(ConvValidationTest, NamesAWrongTensorWhatCameAndWhatWasExpected) {
       {"bias", {kF32, {5}}, "[5]", "[4]"},
       {"wieght", {kF32, {5}}, "unknown input", "weight"},
   };
-  const auto valid = inputs_;
-  for (const auto& [name, spec, came, expected] : cases) {
-    inputs_ = valid;
-    inputs_[name] = spec;
-    EXPECT_THAT(Attempt().status(), IsInvalid("deform_conv2d: ", "'" + name + "'", came, expected));
-  }
+  ExpectRefused(cases);
+}
+
+TEST_F(ConvValidationTest, BackwardChecksItsGradientAndGivesEachInputsType) {
+  op_ = "deform_conv2d_backward";
+  inputs_["input"].dtype = inputs_["weight"].dtype = DType::kFloat16;
+  inputs_["grad_output"] = {DType::kFloat16, {2, 4, 6, 7}};
+  ASSERT_OK_AND_ASSIGN(const auto plan, Attempt());
+  EXPECT_THAT(plan.problem.outputs,
+              testing::ElementsAre(inputs_["input"], inputs_["offset"], inputs_["weight"],
+                                   TensorSpec{DType::kFloat16, {4}}, std::nullopt));
+  const WrongTensor cases[] = {
+      {"grad_output", {kF32, {2, 4, 6, 7}}, "float32", "float16"},
+      {"grad_output", {DType::kFloat16, {2, 4, 8, 9}}, "[2, 4, 8, 9]", "[2, 4, 6, 7]"},
+      {"offset", {kF32, {2, 54, 8, 9}}, "[2, 54, 8, 9]", "[2, 54, 6, 7]"},
+      {"bias", {DType::kFloat16, {4}}, "unknown input", "mask"},
+  };
+  ExpectRefused(cases);
+  outputs_ = {"grad_mask"};
+  EXPECT_THAT(Attempt().status(), IsInvalid("'grad_mask' is wanted"));
+}
+
+TEST_F(ConvValidationTest, PackChecksItsOffsetConvolution) {
+  op_ = "deform_conv2d_pack";
+  inputs_.erase("offset");
+  inputs_["offset_weight"] = {kF32, {27, 6, 3, 3}};
+  ASSERT_OK_AND_ASSIGN(const auto plan, Attempt());
+  EXPECT_EQ(plan.problem.outputs[0], (TensorSpec{kF32, {2, 4, 6, 7}}));
+  const WrongTensor cases[] = {
+      {"offset_weight", {kF32, {18, 6, 3, 3}}, "18 channels", "expected 27"},
+      {"offset_weight", {kF32, {0, 6, 3, 3}}, "0 channels", "expected 27"},
+      {"offset_weight", {kF32, {108, 6, 3, 3}}, "108 channels", "divides the 6"},
+      {"offset_weight", {kF32, {27, 3, 3, 3}}, "[27, 3, 3, 3]", "[27, 6, 3, 3]"},
+      {"offset_weight", {kF32, {27}}, "[27]", "rank 4"},
+      {"offset_weight", {DType::kFloat64, {27, 6, 3, 3}}, "float64", "float32"},
+      {"offset_bias", {kF32, {18}}, "[18]", "[27]"},
+      {"offset_input", {kF32, {2, 6, 9, 8}}, "[2, 6, 9, 8]", "[2, 6, 8, 9]"},
+  };
+  ExpectRefused(cases);
+  attributes_["modulated"] = false;
+  EXPECT_THAT(Attempt().status(), IsInvalid("'offset_weight' has 27 channels", "expected 18"));
 }
 
 TEST_F(ConvValidationTest, NamesAWrongAttributeWhatCameAndWhatWasExpected) {

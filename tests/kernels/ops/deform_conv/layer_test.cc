@@ -1,17 +1,17 @@
+// What holds for the forward pass, the backward pass and the Pack layer alike.
+
 #include "kernels/core/error.h"
 #include "tests/kernels/ops/deform_conv/conv_case.h"
-#include "tests/reference/reference.h"
 
 namespace deformd {
 namespace {
 
-constexpr int64_t kSamples = 1000;
 constexpr const char* kNoCases = "the forced path does not run on this device";
 
-TEST_P(DeformConvTest, MatchesTheReferenceOnOddShapes) {
+TEST_P(AnyConvTest, MatchesTheReferenceOnOddShapes) {
   int ran = 0;
-  for (int trial = 0; trial < Trials(200); ++trial) {
-    const HostRequest request = ConvCase::Odd(random_).Request(random_);
+  for (int trial = 0; trial < Trials(Share(200)); ++trial) {
+    const HostRequest request = RequestFor(ConvCase::Odd(random_));
     if (!Supports(request)) continue;
     EXPECT_OK(RunAndCheck(request, {.misalign = trial % 3 == 0})) << Describe(request);
     ++ran;
@@ -19,38 +19,50 @@ TEST_P(DeformConvTest, MatchesTheReferenceOnOddShapes) {
   if (ran == 0) GTEST_SKIP() << kNoCases;
 }
 
-TEST_P(DeformConvTest, MatchesTheReferenceOnModelShapes) {
+TEST_P(AnyConvTest, MatchesTheReferenceOnModelShapes) {
   int ran = 0;
-  for (int trial = 0; trial < Trials(120); ++trial) {
-    const HostRequest request = ConvCase::Round(random_).Request(random_);
+  for (int trial = 0; trial < Trials(Share(120)); ++trial) {
+    const HostRequest request = RequestFor(ConvCase::Round(random_));
     if (!Supports(request)) continue;
-    SCOPED_TRACE(Describe(request));
-    ASSERT_OK_AND_ASSIGN(const auto outputs, Run(request));
-    EXPECT_OK(reference::Check(request, outputs, kSamples));
-    EXPECT_THAT(outputs.at("output").ToDoubles(),
-                testing::Not(testing::Contains(testing::IsNan())));
+    EXPECT_OK(RunAndSample(request, Share(1000), {.misalign = trial % 4 == 0}));
     ++ran;
   }
   if (ran == 0) GTEST_SKIP() << kNoCases;
 }
 
-TEST_P(DeformConvTest, GivesTheSameBitsAloneBatchedAndMisaligned) {
+TEST_P(AnyConvTest, MatchesTheReferenceOnEachKindOfGrouping) {
+  const ConvCase shapes[] = {
+      {.channels = 6, .out_channels = 4, .groups = 2, .offset_groups = 3},
+      {.channels = 128, .out_channels = 128, .groups = 8},
+      {.channels = 64, .out_channels = 64, .groups = 8, .offset_groups = 4},
+      {.channels = 64, .out_channels = 64, .offset_groups = 8},
+      {.channels = 64, .out_channels = 256, .kernel = {7, 7}, .padding = {3, 3, 3, 3}},
+      {.channels = 512, .out_channels = 512, .dilation = {2, 2}, .offset_groups = 4},
+  };
+  for (ConvCase shape : shapes) {
+    shape.images = 2;
+    shape.channels_last = random_.Chance(0.5);
+    for (const HostRequest& request : InEachType(shape)) EXPECT_OK(RunAndSample(request, 100));
+  }
+}
+
+TEST_P(AnyConvTest, GivesTheSameBitsAloneBatchedAndMisaligned) {
   size_t largest = 0;
-  for (int trial = 0; trial < Trials(30); ++trial) {
+  for (int trial = 0; trial < Trials(Share(30)); ++trial) {
     ConvCase shape = trial % 2 == 0 ? ConvCase::Round(random_) : ConvCase::Odd(random_);
-    const HostRequest first = shape.Request(random_);
+    const HostRequest first = RequestFor(shape);
     if (!Supports(first)) continue;
     std::vector<HostRequest> requests(trial % 5 == 0 ? 40 : 5);
     for (HostRequest& request : requests) {
       shape.Resize(random_, trial % 5 == 0 ? 8 : 30);
-      request = WithWeightsOf(first, shape.Request(random_));
+      request = WithWeightsOf(first, RequestFor(shape));
     }
     ASSERT_NO_FATAL_FAILURE(ExpectSameBitsAlone(requests, largest));
   }
   if (largest <= 1) GTEST_SKIP() << kNoCases;
 }
 
-TEST_P(DeformConvTest, IsRightInManySmallSlices) {
+TEST_P(AnyConvTest, IsRightInManySmallSlices) {
   for (bool channels_last : {false, true}) {
     const ConvCase shape{.images = 5,
                          .channels = 64,
@@ -59,18 +71,20 @@ TEST_P(DeformConvTest, IsRightInManySmallSlices) {
                          .offset_groups = 2,
                          .channels_last = channels_last};
     for (const HostRequest& request : InEachType(shape)) {
-      ASSERT_OK_AND_ASSIGN(const auto outputs, Run(request, {.plan = {.slice_bytes = 200'000}}));
-      EXPECT_OK(reference::Check(request, outputs, 4 * kSamples)) << Describe(request);
+      EXPECT_OK(RunAndSample(request, Share(4000), {.plan = {.slice_bytes = 200'000}}));
     }
   }
 }
 
-TEST_P(DeformConvTest, ScratchDoesNotGrowWithTheBatch) {
+TEST_P(AnyConvTest, ScratchDoesNotGrowWithTheBatch) {
+  const HostRequest empty =
+      RequestFor({.images = 0, .channels = 64, .plane = {100, 100}, .out_channels = 64});
   const auto scratch_for = [&](int64_t images) -> absl::StatusOr<int64_t> {
-    const ByName<TensorSpec> inputs = {{"input", {DType::kFloat32, {images, 64, 100, 100}}},
-                                       {"offset", {DType::kFloat32, {images, 18, 98, 98}}},
-                                       {"weight", {DType::kFloat32, {64, 64, 3, 3}}}};
-    ABSL_ASSIGN_OR_RETURN(const Plan plan, MakePlan("deform_conv2d", inputs, {}, {},
+    ByName<TensorSpec> inputs = SpecsOf(empty.inputs);
+    for (auto& [name, spec] : inputs) {
+      if (spec.shape[0] == 0) spec.shape[0] = images;
+    }
+    ABSL_ASSIGN_OR_RETURN(const Plan plan, MakePlan(empty.op, inputs, empty.attributes, {},
                                                     device().info(), {.path = GetParam().path}));
     ABSL_ASSIGN_OR_RETURN(const auto launch, plan.kernel->Prepare(std::array{&plan.problem}));
     return launch->scratch_bytes();
@@ -82,17 +96,17 @@ TEST_P(DeformConvTest, ScratchDoesNotGrowWithTheBatch) {
   EXPECT_LE(huge, 2 * PlanOptions().slice_bytes);
 }
 
-TEST_P(DeformConvTest, TakesAnEmptyBatch) {
+TEST_P(AnyConvTest, TakesAnEmptyBatch) {
   for (const HostRequest& request : InEachType({.images = 0})) EXPECT_OK(RunAndCheck(request));
 }
 
-TEST_P(DeformConvTest, GivesTheBiasForAMapThatIsAllPadding) {
+TEST_P(AnyConvTest, TakesAMapThatIsAllPadding) {
   for (const HostRequest& request : InEachType({.plane = {0, 4}, .padding = {2, 1, 2, 1}})) {
     EXPECT_OK(RunAndCheck(request)) << Describe(request);
   }
 }
 
-TEST_P(DeformConvTest, TakesMoreThan65535AlongAnAxis) {
+TEST_P(AnyConvTest, TakesMoreThan65535AlongAnAxis) {
   if (QuickTests()) GTEST_SKIP() << "too large for quick tests";
   const ConvCase thin{.channels = 1, .out_channels = 2, .kernel = {1, 1}, .padding = {}};
   std::vector<ConvCase> shapes(5, thin);
@@ -102,27 +116,26 @@ TEST_P(DeformConvTest, TakesMoreThan65535AlongAnAxis) {
   shapes[2].images = shapes[3].channels = shapes[4].out_channels = 70'001;
   for (const ConvCase& shape : shapes) {
     for (const HostRequest& request : InEachType(shape)) {
-      EXPECT_OK(RunAndCheck(request)) << Describe(request);
+      EXPECT_OK(RunAndCheckWideMap(request));
     }
   }
 }
 
 // Tensor cores truncate as they accumulate, which adds up when all terms have one sign.
-TEST_P(DeformConvTest, StaysAccurateOverLongSumsOfOneSign) {
+TEST_P(AnyConvTest, StaysAccurateOverLongSumsOfOneSign) {
   const ConvCase shape{.channels = 2048, .plane = {9, 9}, .out_channels = 16, .bias = false};
   for (HostRequest request : InEachType(shape)) {
     request.inputs["input"] = random_.Uniform(request.inputs["input"].spec());
     request.inputs["weight"] = random_.Uniform(request.inputs["weight"].spec(), 0, 0.01);
-    ASSERT_OK_AND_ASSIGN(const auto outputs, Run(request));
-    EXPECT_OK(reference::Check(request, outputs, 100)) << Describe(request);
+    EXPECT_OK(RunAndSample(request, 100));
   }
 }
 
-TEST_P(DeformConvTest, Tf32IsWithinItsOwnTolerance) {
+TEST_P(AnyConvTest, Tf32IsWithinItsOwnTolerance) {
   for (HostRequest request : InEachType({.channels = 64, .plane = {12, 9}, .out_channels = 32})) {
     request.attributes["precision"] = "tf32";
     if (!Supports(request)) continue;
-    EXPECT_OK(RunAndCheck(request)) << Describe(request);
+    EXPECT_OK(RunAndSample(request, Share(4000)));
   }
 }
 
