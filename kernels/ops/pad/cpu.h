@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <memory>
+#include <vector>
 
 #include <absl/functional/function_ref.h>
 
@@ -49,6 +50,47 @@ inline std::unique_ptr<Kernel> MakeCpuKernel(void (*run)(const Item&, const Step
     }
   });
 }
+
+// In a stack of small maps most elements are near an edge. So the source of each element of a
+// padded map is listed once, for all of the maps.
+class SmallMaps {
+ public:
+  static constexpr int kMaxElements = 4096;
+
+  static bool Suit(const Axes& axes) {
+    const auto repeats = [](const Axis<int64_t>& axis) { return axis.mode() != Mode::kConstant; };
+    const SliceSizes map(axes, Direction::kForward);
+    return axes[0].unpadded() && std::max(map.read, map.written) <= kMaxElements &&
+           std::ranges::any_of(axes, repeats);
+  }
+
+  explicit SmallMaps(const Axes& axes)
+      : count_(axes[0].size()), map_(axes, Direction::kForward), sources_(map_.written) {
+    if (sources_.empty()) return;
+    const auto forward = MakeIndexMap<int64_t>(axes, Direction::kForward);
+    for (int64_t at = 0; at < map_.written; ++at) sources_[at] = forward.SourceOf(at);
+  }
+
+  int elements() const { return static_cast<int>(map_.read); }
+  int padded_elements() const { return static_cast<int>(map_.written); }
+
+  // There always is one, since only `constant` fills.
+  int32_t SourceOf(int padded) const { return sources_[padded]; }
+
+  template <typename Run>
+  void ForEach(const Step& step, const Run& run) const {
+    const int64_t per_task = kTaskElements / std::max(map_.read, map_.written);
+    step.ForEachTask(CeilDiv(count_, per_task), [&](int64_t task) {
+      for (int64_t map = task * per_task; map < std::min(count_, (task + 1) * per_task); ++map)
+        run(map);
+    });
+  }
+
+ private:
+  int64_t count_;
+  SliceSizes map_;
+  std::vector<int32_t> sources_;
+};
 
 // A tensor as planes of rows of cells. A cell is one element, or a short unpadded last axis, such
 // as the channels of a pixel, which would make too short a row.

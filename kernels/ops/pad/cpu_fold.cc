@@ -1,5 +1,3 @@
-#include <vector>
-
 #include "kernels/core/host_types.h"
 #include "kernels/ops/pad/cpu.h"
 #include "kernels/ops/pad/paths.h"
@@ -109,43 +107,17 @@ void FoldPatch(const Grid& grid, const Patch& patch, const T* padded, T* sums) {
   }
 }
 
-// In a stack of small maps most elements are near an edge. So the source of each element of a
-// padded map is listed once, and every map is added up by that list.
-class SmallMaps {
- public:
-  static bool Suit(const Axes& axes) {
-    const auto repeats = [](const Axis<int64_t>& axis) { return axis.mode() != Mode::kConstant; };
-    const SliceSizes map(axes, Direction::kBackward);
-    return axes[0].unpadded() && std::max(map.read, map.written) <= kMaxRun &&
-           std::ranges::any_of(axes, repeats);
-  }
-
-  explicit SmallMaps(const Axes& axes)
-      : maps_(axes[0].size()), map_(axes, Direction::kBackward), sources_(map_.read) {
-    if (sources_.empty()) return;
-    const auto forward = MakeIndexMap<int64_t>(axes, Direction::kForward);
-    for (int64_t at = 0; at < map_.read; ++at) sources_[at] = forward.SourceOf(at);
-  }
-
-  template <typename T>
-  void Fold(const Step& step, const T* padded, T* to) const {
-    const int64_t per_task = kTaskElements / std::max(map_.read, map_.written);
-    step.ForEachTask(CeilDiv(maps_, per_task), [&](int64_t task) {
-      double sums[kMaxRun];
-      for (int64_t map = task * per_task; map < std::min(maps_, (task + 1) * per_task); ++map) {
-        std::fill_n(sums, map_.written, 0);
-        ReadRun(padded + map * map_.read, map_.read,
-                [&](int index, double value) { sums[sources_[index]] += value; });
-        WriteRun(sums, map_.written, to + map * map_.written);
-      }
-    });
-  }
-
- private:
-  int64_t maps_;
-  SliceSizes map_;
-  std::vector<int32_t> sources_;  // Each has one, since only `constant` fills.
-};
+template <typename T>
+void FoldSmallMaps(const SmallMaps& maps, const Step& step, const T* padded, T* to) {
+  static_assert(SmallMaps::kMaxElements <= kMaxRun);
+  maps.ForEach(step, [&](int64_t map) {
+    double sums[kMaxRun];
+    std::fill_n(sums, maps.elements(), 0);
+    ReadRun(padded + map * maps.padded_elements(), maps.padded_elements(),
+            [&](int index, double value) { sums[maps.SourceOf(index)] += value; });
+    WriteRun(sums, maps.elements(), to + map * maps.elements());
+  });
+}
 
 void Fold(const Item& item, const Step& step) {
   const TensorSpec& spec = *item.problem->outputs[0];
@@ -153,7 +125,7 @@ void Fold(const Item& item, const Step& step) {
   VisitFloating(spec.dtype, [&]<typename T>(std::type_identity<T>) {
     const auto* padded = static_cast<const T*>(item.inputs[0]);
     auto* sums = static_cast<T*>(item.outputs[0]);
-    if (SmallMaps::Suit(axes)) return SmallMaps(axes).Fold(step, padded, sums);
+    if (SmallMaps::Suit(axes)) return FoldSmallMaps(SmallMaps(axes), step, padded, sums);
     const Grid grid(axes, Direction::kBackward);
     ForEachPatch(grid, spec.elements(), step,
                  [&](const Patch& patch) { FoldPatch(grid, patch, padded, sums); });

@@ -44,16 +44,33 @@ void PadPatch(const Grid& grid, const Patch patch, const Bits* input, Bits fill,
   }
 }
 
+template <typename Bits>
+void PadSmallMaps(const SmallMaps& maps, const Step& step, const Bits* input, Bits* output) {
+  maps.ForEach(step, [&](int64_t map) {
+    const int count = maps.padded_elements();
+    const Bits* from = input + map * maps.elements();
+    Bits* __restrict to = output + map * count;
+#pragma GCC unroll 8
+    for (int at = 0; at < count; ++at) to[at] = from[maps.SourceOf(at)];
+  });
+}
+
 void Pad(const Item& item, const Step& step) {
+  // Longer rows are quicker to copy than to look up.
+  constexpr int kMaxListedRow = 24;
   const Problem& problem = *item.problem;
-  const Grid grid(MergedAxes(problem.inputs[0]->shape, problem), Direction::kForward);
-  const uint64_t fill = FillPattern(problem);
+  const Axes axes = MergedAxes(problem.inputs[0]->shape, problem);
+  const bool listed =
+      SmallMaps::Suit(axes) && !axes.back().unpadded() && axes.back().padded() <= kMaxListedRow;
   VisitDType(problem.inputs[0]->dtype, [&]<typename T>(std::type_identity<T>) {
     using Bits = hwy::MakeUnsigned<T>;
-    ForEachPatch(grid, problem.outputs[0]->elements(), step, [&](const Patch& patch) {
-      PadPatch(grid, patch, static_cast<const Bits*>(item.inputs[0]), static_cast<Bits>(fill),
-               static_cast<Bits*>(item.outputs[0]));
-    });
+    const auto* input = static_cast<const Bits*>(item.inputs[0]);
+    auto* output = static_cast<Bits*>(item.outputs[0]);
+    if (listed) return PadSmallMaps(SmallMaps(axes), step, input, output);
+    const Grid grid(axes, Direction::kForward);
+    const auto fill = static_cast<Bits>(FillPattern(problem));
+    ForEachPatch(grid, problem.outputs[0]->elements(), step,
+                 [&](const Patch& patch) { PadPatch(grid, patch, input, fill, output); });
   });
 }
 

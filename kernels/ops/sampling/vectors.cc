@@ -53,16 +53,20 @@ template <typename From, typename To>
 HWY_INLINE void ConvertRow(const From* from, int count, To* to) {
   const hn::Rebind<From, Tag> in;
   const hn::Rebind<To, Tag> out;
-  for (int at = 0; at < count; at += kLanes) {
-    const auto values = hn::LoadN(in, from + at, count - at);
+  const auto convert = [&](auto values) HWY_ATTR {
     if constexpr (std::is_same_v<From, To>) {
-      hn::StoreN(values, out, to + at, count - at);
+      return values;
     } else if constexpr (std::is_same_v<To, float>) {
-      hn::StoreN(hn::PromoteTo(out, values), out, to + at, count - at);
+      return hn::PromoteTo(out, values);
     } else {
-      hn::StoreN(hn::DemoteTo(out, values), out, to + at, count - at);
+      return hn::DemoteTo(out, values);
     }
-  }
+  };
+  int at = 0;
+  for (; at + kLanes <= count; at += kLanes)
+    hn::StoreU(convert(hn::LoadU(in, from + at)), out, to + at);
+  if (at < count)
+    hn::StoreN(convert(hn::LoadN(in, from + at, count - at)), out, to + at, count - at);
 }
 
 void WidenRow(DType dtype, const void* from, int count, float* to) {
