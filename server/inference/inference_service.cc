@@ -6,8 +6,8 @@
 #include <grpcpp/impl/server_callback_handlers.h>
 
 #include "proto/convert.h"
-#include "server/inference/infer_call.h"
 #include "server/inference/queries.h"
+#include "server/inference/reactors.h"
 
 namespace deformd::server {
 namespace {
@@ -24,32 +24,29 @@ class ListedService final : public InferenceService {
             .frontend = {native.engine, native.max_message_bytes, native.max_streams,
                          native.stall_timeout,
                          RegionRegistry(native.engine.device().info(), native.regions.options())}} {
-    for (const oip::Query& query : oip::Queries()) AddQuery(query);
-    AddInfer("ModelInfer", /*streaming=*/false);
-    AddInfer("ModelStreamInfer", /*streaming=*/true);
+    for (const oip::Query& query : oip::Queries()) {
+      AddUnary(query.method, [this, query](auto& rpc, ByteBuffer& request, ByteBuffer& response) {
+        grpc::ServerUnaryReactor* const reactor = rpc.DefaultReactor();
+        reactor->Finish(ToGrpc(query.serve(context_, request, response)));
+        return reactor;
+      });
+    }
+    AddUnary("ModelInfer", std::bind_front(oip::StartInfer, std::ref(context_)));
+    Add("ModelStreamInfer", RpcMethod::BIDI_STREAMING,
+        new grpc::internal::CallbackBidiHandler<ByteBuffer, ByteBuffer>(
+            [this](CallbackServerContext* rpc) { return oip::StartStreamInfer(context_, *rpc); }));
   }
 
   void Drain() override { context_.draining.request_stop(); }
 
  private:
-  void AddQuery(const oip::Query& query) {
-    const auto start = [this, query](CallbackServerContext* rpc, const ByteBuffer* request,
-                                     ByteBuffer* response) {
-      ByteBuffer wire = *request;
-      grpc::ServerUnaryReactor* const reactor = rpc->DefaultReactor();
-      reactor->Finish(ToGrpc(query.serve(context_, wire, *response)));
-      return reactor;
-    };
-    Add(query.method, RpcMethod::NORMAL_RPC,
-        new grpc::internal::CallbackUnaryHandler<ByteBuffer, ByteBuffer>(start));
-  }
-
-  void AddInfer(std::string_view method, bool streaming) {
-    const auto start = [this, streaming](CallbackServerContext* rpc) {
-      return oip::StartInferCall(context_, *rpc, streaming);
-    };
-    Add(method, RpcMethod::BIDI_STREAMING,
-        new grpc::internal::CallbackBidiHandler<ByteBuffer, ByteBuffer>(start));
+  void AddUnary(std::string_view method, const auto& start) {
+    // The request is emptied, or gRPC would keep its bytes until the call ends.
+    Add(method, RpcMethod::NORMAL_RPC,
+        new grpc::internal::CallbackUnaryHandler<ByteBuffer, ByteBuffer>(
+            [start](CallbackServerContext* rpc, const ByteBuffer* request, ByteBuffer* response) {
+              return start(*rpc, *const_cast<ByteBuffer*>(request), *response);
+            }));
   }
 
   // gRPC takes ownership of `handler`.

@@ -1,10 +1,8 @@
-#include "server/inference/infer_call.h"
-
 #include <deque>
 #include <mutex>
 #include <optional>
 
-#include "kernels/core/error.h"
+#include "server/inference/reactors.h"
 #include "server/inference/translate.h"
 #include "server/inference/wire.h"
 #include "server/rpc/stream_session.h"
@@ -13,31 +11,26 @@
 namespace deformd::server::oip {
 namespace {
 
-absl::Status Cancelled() { return absl::CancelledError("the call was cancelled"); }
-
 bool AsksForStatuses(const grpc::CallbackServerContext& rpc) {
   const auto found = rpc.client_metadata().find("triton_grpc_error");
   return found != rpc.client_metadata().end() && found->second == "true";
 }
 
-class InferCall final : public InferReactor {
+class InferStream final : public StreamReactor {
  public:
-  InferCall(Context& context, grpc::CallbackServerContext& rpc, bool streaming)
-      : context_(context),
-        rpc_(rpc),
-        streaming_(streaming),
-        ends_on_failure_(!streaming || AsksForStatuses(rpc)) {}
+  InferStream(Context& context, grpc::CallbackServerContext& rpc)
+      : context_(context), rpc_(rpc), ends_on_failure_(AsksForStatuses(rpc)) {}
 
   // The call keeps itself alive until gRPC is done with it.
-  void Start(std::shared_ptr<InferCall> self) {
+  void Start(std::shared_ptr<InferStream> self) {
     self_ = std::move(self);
     const int limit = context_.frontend.max_streams;
-    if (streaming_ && ++context_.open_streams > limit) {
+    if (++context_.open_streams > limit) {
       ending_ = absl::ResourceExhaustedError(
           absl::StrCat("the server is busy: all of its ", limit, " streams are open"));
     }
     // gRPC's shutdown would wait for idle streams, which only their clients end.
-    if (streaming_) on_drain_.emplace(context_.draining.get_token(), [this] { Drain(); });
+    on_drain_.emplace(context_.draining.get_token(), [this] { Drain(); });
     const std::scoped_lock lock(mutex_);
     Pump();
   }
@@ -46,8 +39,7 @@ class InferCall final : public InferReactor {
     if (ok) Begin(TakeCord(incoming_));
     const std::scoped_lock lock(mutex_);
     reading_ = false;
-    if (!ok && !streaming_) GiveUp(InvalidArgument("the call has no request"));
-    if (!ending_ && (!ok || !streaming_)) ending_ = absl::OkStatus();
+    if (!ok && !ending_) ending_ = absl::OkStatus();
     Pump();
   }
 
@@ -74,10 +66,9 @@ class InferCall final : public InferReactor {
 
   void OnDone() override {
     on_drain_.reset();
-    if (streaming_) --context_.open_streams;
-    std::shared_ptr<InferCall> self;
+    --context_.open_streams;
+    std::shared_ptr<InferStream> self;
     const std::scoped_lock lock(mutex_);
-    writing_ = false;
     self.swap(self_);
   }
 
@@ -97,7 +88,7 @@ class InferCall final : public InferReactor {
     // The turn waits in the queue until it has its answer.
     const std::shared_ptr<Call> call =
         StartInference(context_, std::move(message), absl::FromChrono(rpc_.deadline()),
-                       std::bind_front(&InferCall::Deliver, self_, turn.get()));
+                       std::bind_front(&InferStream::Deliver, self_, turn.get()));
     lock.lock();
     turn->call = call;
     if (!given_up_) return;
@@ -144,16 +135,9 @@ class InferCall final : public InferReactor {
   void Write(const Answer& answer) {
     writing_ = true;
     write_started_ = absl::Now();
-    outgoing_ = ToByteBuffer(streaming_ ? EncodeStreamResponse(answer.status, answer.response)
-                                        : answer.response);
-    // A lone small response does not wait for its reader, so it is not worth an alarm.
-    if (!write_alarm_ && (streaming_ || outgoing_.Length() > kFirstWindowBytes)) WatchWrite();
-    if (streaming_) {
-      StartWrite(&outgoing_);
-    } else {
-      finished_ = true;
-      StartWriteAndFinish(&outgoing_, {}, grpc::Status::OK);
-    }
+    outgoing_ = ToByteBuffer(EncodeStreamResponse(answer.status, answer.response));
+    if (write_alarm_ == nullptr) WatchWrite();
+    StartWrite(&outgoing_);
   }
 
   // Cancels the call if a write has stalled, or else sets the alarm.
@@ -166,7 +150,7 @@ class InferCall final : public InferReactor {
       return;
     }
     write_alarm_ = context_.frontend.alarms.Set(stall, [weak = std::weak_ptr(self_)] {
-      if (const std::shared_ptr<InferCall> call = weak.lock()) {
+      if (const std::shared_ptr<InferStream> call = weak.lock()) {
         const std::scoped_lock lock(call->mutex_);
         call->WatchWrite();
       }
@@ -175,9 +159,8 @@ class InferCall final : public InferReactor {
 
   Context& context_;
   grpc::CallbackServerContext& rpc_;
-  const bool streaming_;
   const bool ends_on_failure_;
-  std::shared_ptr<InferCall> self_;
+  std::shared_ptr<InferStream> self_;
   grpc::ByteBuffer incoming_;
   grpc::ByteBuffer outgoing_;
 
@@ -196,8 +179,8 @@ class InferCall final : public InferReactor {
 
 }  // namespace
 
-InferReactor* StartInferCall(Context& context, grpc::CallbackServerContext& rpc, bool streaming) {
-  const auto call = std::make_shared<InferCall>(context, rpc, streaming);
+StreamReactor* StartStreamInfer(Context& context, grpc::CallbackServerContext& rpc) {
+  const auto call = std::make_shared<InferStream>(context, rpc);
   call->Start(call);
   return call.get();
 }
