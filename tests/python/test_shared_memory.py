@@ -42,6 +42,19 @@ def test_no_element_crosses_the_socket_and_nothing_is_left(server):
     np.testing.assert_array_equal(second, np.ones(5))
 
 
+def test_a_client_that_is_dropped_lets_its_memory_go(server):
+    echo(deformd.Client(server.address, shared_memory=True), np.ones(1))
+    assert open_segments() == []
+
+
+def test_a_forked_process_cannot_use_its_parents_memory(server, monkeypatch):
+    with deformd.Client(server.address, shared_memory=True) as client:
+        echo(client, np.ones(1))
+        monkeypatch.setattr(os, "getpid", os.getppid)
+        with pytest.raises(RuntimeError, match="before a fork"):
+            echo(client, np.ones(1))
+
+
 def test_more_threads_than_segments(server):
     arrays = [np.full(100_000, value) for value in range(96)]
     with deformd.Client(server.address, shared_memory=True) as client:

@@ -1,5 +1,7 @@
 """One try of a call, on a blocking channel."""
 
+import os
+import weakref
 from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
@@ -52,6 +54,8 @@ class Connection:
         self._stream = self._channel.stream_stream(_wire.STREAM)
         self._shared_memory = shared_memory
         self._segments = SegmentPool(self._channel.stream_stream(_wire.SHARE))
+        weakref.finalize(self, self._segments.close)
+        self._process = os.getpid()
         self._operators: dict[str, _server_info.OperatorInfo] = {}
 
     def describe(self, timeout: float | None) -> _server_info.ServerInfo:
@@ -61,6 +65,11 @@ class Connection:
 
     def send(self, call: Call, abandoned: Future[None] | None = None) -> Reply:
         """The try is cancelled once `abandoned` is done."""
+        if os.getpid() != self._process:
+            # Two processes would overwrite each other's tensors in the same segments.
+            raise RuntimeError(
+                "this client connected before a fork; make a new one in each process"
+            )
         with own_errors(self._address):
             if not self._shared_memory:
                 return self._exchange(call, abandoned)
