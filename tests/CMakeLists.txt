@@ -12,6 +12,7 @@ add_subdirectory(packages)
 add_subdirectory(python)
 add_subdirectory(server)
 add_subdirectory(bench)
+add_subdirectory(bench/interfaces)
 
 # What gpu-check needs in a bundle: itself, and the programs to run under compute-sanitizer.
 install(PROGRAMS ../scripts/gpu-check ../scripts/run-tests TYPE BIN COMPONENT tests)

@@ -23,10 +23,10 @@ def test_it_completes_a_run(server, tmp_path, mode):
         *("perf_analyzer", "-i", "grpc", "-u", server.address, "-m", "deform_conv2d", mode),
         *(f"--shape={shape}" for shape in SHAPES),
         *("--request-parameter", "padding:1,1:string", "--concurrency-range", "4"),
-        *("--request-count", "200", "-f", tmp_path / "report.csv"),
+        *("--request-count", "2000", "-f", tmp_path / "report.csv"),
     ]
     printed = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True, timeout=120)
     (row,) = csv.DictReader((tmp_path / "report.csv").read_text().splitlines())
     assert float(row["Inferences/Second"]) > 0
     assert "Successful request count: " in printed.stdout
-    assert answered() - before >= 200
+    assert answered() - before >= 2000
