@@ -21,12 +21,14 @@ constexpr int64_t kLineChannels = 64 / sizeof(double);
 
 }  // namespace
 
+// One thread's walk through a slice.
 template <typename Real>
 class BackwardRequest<Real>::SliceRun {
  public:
   SliceRun(const BackwardRequest& request, Interval images, const Item& item,
-           const LaunchMemory& memory)
+           const LaunchMemory& memory, Team& team)
       : request_(request),
+        team_(team),
         blocking_(request.blocking_),
         steps_(request.steps_),
         wanted_(request.wanted_),
@@ -36,23 +38,22 @@ class BackwardRequest<Real>::SliceRun {
         scratch_(memory.scratch),
         output_blocks_(CeilDiv<int64_t>(blocking_.layer.out_channels, kPanelWidth)) {}
 
-  absl::Status Run() {
+  void Run() {
     if (images_.begin == 0) ClearSums();
     Stage();
     const int64_t end = images_.end * request_.image_tiles_;
     for (int64_t first = images_.begin * request_.image_tiles_; first < end; first = tiles_.end) {
       tiles_ = {first, std::min(first + request_.slots_, end)};
-      ABSL_RETURN_IF_ERROR(Differentiate());
-      ABSL_RETURN_IF_ERROR(Sum());
+      Differentiate();
+      Sum();
     }
     if (wanted_.input) Unstage();
-    if (images_.end == request_.extent_.images) WriteSums();
-    return absl::OkStatus();
   }
 
  private:
-  Worker WorkerOf(int thread) const {
-    return {thread, request_.workspaces_.In(scratch_) + thread * steps_.workspace_bytes()};
+  Worker worker() const {
+    return {team_.thread(),
+            request_.workspaces_.In(scratch_) + team_.thread() * steps_.workspace_bytes()};
   }
 
   template <typename T>
@@ -83,7 +84,7 @@ class BackwardRequest<Real>::SliceRun {
 
   void ForEachBand(absl::FunctionRef<void(int64_t index, const Image&, const Band&)> body) const {
     const int64_t bands = request_.bands_;
-    ParallelFor(request_.threads_, images_.size() * bands, [&](int64_t task, int /*thread*/) {
+    team_.For(images_.size() * bands, [&](int64_t task) {
       const int64_t index = images_.begin + task / bands;
       body(index, {blocking_.layer, request_.extent_, index},
            {request_.extent_, task % bands, bands});
@@ -109,20 +110,19 @@ class BackwardRequest<Real>::SliceRun {
     });
   }
 
-  absl::Status Differentiate() const {
+  void Differentiate() const {
     const int64_t tiles = tiles_.size();
-    ParallelFor(request_.threads_, tiles * output_blocks_, [&](int64_t task, int /*thread*/) {
+    team_.For(tiles * output_blocks_, [&](int64_t task) {
       steps_.Load(Tile(tiles_.begin + task % tiles), OutputBlock(task / tiles));
     });
-    return TryParallelFor(request_.threads_, tiles * blocking_.all_passes(),
-                          [&](int64_t task, int thread) {
-                            return steps_.Differentiate(Tile(tiles_.begin + task % tiles),
-                                                        task / tiles, filters_, WorkerOf(thread));
-                          });
+    team_.TryFor(tiles * blocking_.all_passes(), [&](int64_t task) {
+      return steps_.Differentiate(Tile(tiles_.begin + task % tiles), task / tiles, filters_,
+                                  worker());
+    });
   }
 
   // The longest tasks come first.
-  absl::Status Sum() const {
+  void Sum() const {
     const Layer& layer = blocking_.layer;
     const int64_t lines = CeilDiv(blocking_.run_channels, kLineChannels);
     const int64_t parts =
@@ -134,25 +134,25 @@ class BackwardRequest<Real>::SliceRun {
         inputs_end + (wanted_.slopes ? tiles_.size() * layer.offset_groups : 0);
     const int64_t biases_end = slopes_end + (wanted_.bias ? output_blocks_ : 0);
     const int64_t tasks = biases_end + (wanted_.weight ? blocks : 0);
-    return TryParallelFor(request_.threads_, tasks, [&](int64_t task, int thread) {
-      if (task >= biases_end) return SumFilters(task - biases_end, WorkerOf(thread));
+    team_.TryFor(tasks, [&](int64_t task) {
+      if (task >= biases_end) return SumFilters(task - biases_end);
       if (task >= slopes_end) {
         SumBiases(OutputBlock(task - slopes_end));
       } else if (const int64_t index = task - inputs_end; index >= 0) {
         steps_.WriteSlopes(Tile(tiles_.begin + index % tiles_.size()), index / tiles_.size());
       } else {
-        SumInput(task / parts, PieceOf(lines, parts, task % parts), WorkerOf(thread));
+        SumInput(task / parts, PieceOf(lines, parts, task % parts));
       }
       return absl::OkStatus();
     });
   }
 
-  void SumInput(int64_t run, Interval lines, Worker worker) const {
+  void SumInput(int64_t run, Interval lines) const {
     const int64_t first = run * blocking_.run_channels;
     const Interval channels{first + lines.begin * kLineChannels,
                             first + std::min(lines.end * kLineChannels, blocking_.run_channels)};
     for (int64_t number = tiles_.begin; number < tiles_.end; ++number) {
-      steps_.AddToInput(Tile(number), channels, worker);
+      steps_.AddToInput(Tile(number), channels, worker());
     }
   }
 
@@ -163,7 +163,7 @@ class BackwardRequest<Real>::SliceRun {
   }
 
   // The first stretch adds to the sums themselves. Later ones gather their terms apart.
-  absl::Status SumFilters(int64_t index, Worker worker) const {
+  absl::Status SumFilters(int64_t index) const {
     const EvenPanels& rows = blocking_.out_panels;
     const EvenPanels& columns = blocking_.depth_panels;
     const typename GradientSteps<Real>::Block block{
@@ -176,7 +176,7 @@ class BackwardRequest<Real>::SliceRun {
     const int64_t last = request_.extent_.images * request_.image_tiles_ - 1;
     for (int64_t number = tiles_.begin; number < tiles_.end; ++number) {
       Real* recent = number < kStretchTiles ? sums : request_.recent_filter_sums_.In(scratch_) + at;
-      ABSL_RETURN_IF_ERROR(steps_.AddToFilters(Tile(number), block, recent, worker));
+      ABSL_RETURN_IF_ERROR(steps_.AddToFilters(Tile(number), block, recent, worker()));
       if (recent == sums || ((number + 1) % kStretchTiles != 0 && number != last)) continue;
       for (int64_t row = 0; row < rows.size * stride; row += stride) {
         std::transform(sums + row, sums + row + columns.size, recent + row, sums + row,
@@ -190,25 +190,14 @@ class BackwardRequest<Real>::SliceRun {
   void ClearSums() const {
     const Interval bytes{request_.bias_sums_.offset, request_.scratch_bytes_};
     const int64_t pieces = CeilDiv(bytes.size(), int64_t{256} << 10);
-    ParallelFor(request_.threads_, pieces, [&](int64_t index, int /*thread*/) {
+    team_.For(pieces, [&](int64_t index) {
       const Interval piece = PieceOf(bytes.size(), pieces, index);
       std::fill_n(scratch_ + bytes.begin + piece.begin, piece.size(), std::byte{0});
     });
   }
 
-  void WriteSums() const {
-    if (wanted_.weight) {
-      UnpackFilters(blocking_, request_.filter_sums_.In(scratch_),
-                    item_.outputs[backward::kGradWeight], request_.threads_);
-    }
-    if (!wanted_.bias) return;
-    const int64_t outputs = blocking_.layer.out_channels;
-    auto* bias = static_cast<std::byte*>(item_.outputs[backward::kGradBias]);
-    CopyMatrix(SourceOf(request_.bias_sums_.In(scratch_), outputs, 1),
-               {blocking_.layer.dtype, bias, outputs, 1}, 1, outputs);
-  }
-
   const BackwardRequest& request_;
+  Team& team_;
   const GradientBlocking& blocking_;
   const GradientSteps<Real>& steps_;
   const Wanted& wanted_;
@@ -257,7 +246,24 @@ BackwardRequest<Real>::BackwardRequest(const GradientBlocking& blocking, Gradien
 template <typename Real>
 absl::Status BackwardRequest<Real>::RunSlice(int64_t slice, const Item& item,
                                              const LaunchMemory& memory) const {
-  return SliceRun(*this, BlockOf(extent_.images, slice_images_, slice), item, memory).Run();
+  const Interval images = BlockOf(extent_.images, slice_images_, slice);
+  ABSL_RETURN_IF_ERROR(
+      Team::Run(threads_, [&](Team& team) { SliceRun(*this, images, item, memory, team).Run(); }));
+  if (images.end == extent_.images) WriteSums(item, memory.scratch);
+  return absl::OkStatus();
+}
+
+template <typename Real>
+void BackwardRequest<Real>::WriteSums(const Item& item, const std::byte* scratch) const {
+  if (wanted_.weight) {
+    UnpackFilters(blocking_, filter_sums_.In(scratch), item.outputs[backward::kGradWeight],
+                  threads_);
+  }
+  if (!wanted_.bias) return;
+  const int64_t outputs = blocking_.layer.out_channels;
+  auto* bias = static_cast<std::byte*>(item.outputs[backward::kGradBias]);
+  CopyMatrix(SourceOf(bias_sums_.In(scratch), outputs, 1),
+             {blocking_.layer.dtype, bias, outputs, 1}, 1, outputs);
 }
 
 template class BackwardRequest<float>;

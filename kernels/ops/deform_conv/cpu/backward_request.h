@@ -26,6 +26,8 @@ class BackwardRequest {
  private:
   class SliceRun;
 
+  void WriteSums(const Item& item, const std::byte* scratch) const;
+
   const GradientBlocking& blocking_;
   const GradientSteps<Real> steps_;
   const Extent extent_;

@@ -122,8 +122,10 @@ class ForwardLaunch final : public Launch {
 
   absl::Status RunSlice(int64_t slice, const LaunchMemory& memory,
                         Stream& /*stream*/) const override {
-    Stage(slices_[slice], memory);
-    return Multiply(slices_[slice], memory);
+    return Team::Run(threads_, [&](Team& team) {
+      Stage(slices_[slice], memory, team);
+      Multiply(slices_[slice], memory, team);
+    });
   }
 
  private:
@@ -159,9 +161,9 @@ class ForwardLaunch final : public Launch {
             staged, staged + (stages_.maps() - 1) * part.image_values / 2};
   }
 
-  void Stage(const Slice<Real>& slice, const LaunchMemory& memory) const {
+  void Stage(const Slice<Real>& slice, const LaunchMemory& memory, Team& team) const {
     static_assert(int{kInput} == pack::kInput);
-    ParallelFor(threads_, slice.bands, [&](int64_t task, int /*thread*/) {
+    team.For(slice.bands, [&](int64_t task) {
       const Part<Real>& part = slice.PartWith(task, &Part<Real>::first_band);
       const int64_t index = task - part.first_band;
       const Located at = Locate(part, index / part.bands, memory);
@@ -173,13 +175,13 @@ class ForwardLaunch final : public Launch {
     });
   }
 
-  absl::Status Multiply(const Slice<Real>& slice, const LaunchMemory& memory) const {
+  void Multiply(const Slice<Real>& slice, const LaunchMemory& memory, Team& team) const {
     const int64_t splits = PanelSplits(blocking_, slice.tiles, threads_);
-    return TryParallelFor(threads_, slice.tiles * splits, [&](int64_t task, int thread) {
+    team.TryFor(slice.tiles * splits, [&](int64_t task) {
       const Part<Real>& part = slice.PartWith(task % slice.tiles, &Part<Real>::first_tile);
       const Interval panels =
           PieceOf(blocking_.bundles * blocking_.panels(), splits, task / slice.tiles);
-      return RunTile(part, task % slice.tiles - part.first_tile, panels, memory, thread);
+      return RunTile(part, task % slice.tiles - part.first_tile, panels, memory, team.thread());
     });
   }
 

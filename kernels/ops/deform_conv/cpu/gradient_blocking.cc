@@ -9,7 +9,7 @@ namespace deformd::conv::cpu {
 namespace {
 
 constexpr int64_t kMaxOutPanel = 128;
-constexpr int64_t kMaxTilePixels = 128;
+constexpr int64_t kMaxTilePixels = 256;
 constexpr int64_t kMaxTileValues = int64_t{2} << 20;
 
 EvenPanels Cover(int64_t length, int64_t largest, int64_t step) {

@@ -54,9 +54,8 @@ HWY_INLINE PointSlopes<Real> SlopesOfPoint(D d, Corners<Real> corners, const Rea
     const auto top_right = LoadUpTo(d, corners.top + corners.channels + at, count);
     const auto bottom_left = LoadUpTo(d, corners.bottom + at, count);
     const auto bottom_right = LoadUpTo(d, corners.bottom + corners.channels + at, count);
-    const auto mix = [](auto a, auto x, auto b, auto y) HWY_ATTR {
-      return hn::MulAdd(a, x, hn::Mul(b, y));
-    };
+    const auto mix = [](auto a, auto x, auto b, auto y)
+                         HWY_ATTR { return hn::MulAdd(a, x, hn::Mul(b, y)); };
     down = hn::MulAdd(
         gradient,
         mix(left, hn::Sub(bottom_left, top_left), right, hn::Sub(bottom_right, top_right)), down);
@@ -138,8 +137,15 @@ void ScatterPoints(SamplingTable<Real> table, ColumnGradients<Real> gradients, i
   const int64_t dead = gradients.plane.dead_point();
   for (int pixel = 0; pixel < gradients.pixels; ++pixel) {
     const Real* values = gradients.values + pixel * gradients.stride;
+    const int coming_pixel = std::min(pixel + kPrefetchPixels, gradients.pixels - 1);
     for (int64_t tap = 0; tap < gradients.taps; ++tap, values += gradients.channels) {
-      const auto corner = static_cast<uint32_t>(table.corners[tap * table.stride + pixel]);
+      const LaneInt<Real>* corners = table.corners + tap * table.stride;
+      const double* coming = sums + static_cast<uint32_t>(corners[coming_pixel]) * right;
+      for (int64_t at = 0; at < count; at += 64 / sizeof(double)) {
+        for (int64_t step : {int64_t{0}, right, down, down + right})
+          hwy::Prefetch(coming + step + at);
+      }
+      const auto corner = static_cast<uint32_t>(corners[pixel]);
       if (corner == dead) continue;
       double* top = sums + corner * right;
       const Real* weights = table.weights + 4 * tap * table.stride + pixel;

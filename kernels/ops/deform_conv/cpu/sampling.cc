@@ -95,9 +95,6 @@ void FillTable(const Layer& layer, BorderedPlane plane, SamplingTable<Real> tabl
   }
 }
 
-// The hardware cannot predict the points, so each is fetched this many pixels before its turn.
-constexpr int kPrefetchPixels = 4;
-
 // A point's last vector may run over its channels: the next point overwrites the excess.
 // kChannels is the number of channels, or 0 for any.
 template <int kChannels, int kLanes, typename Real>

@@ -10,6 +10,9 @@ namespace deformd::conv::cpu {
 // The most lanes that the vector code uses. Arrays are padded so that it can run over their ends.
 inline constexpr int kMaxLanes = 16;
 
+// The hardware cannot predict the points, so each is fetched this many pixels before its turn.
+inline constexpr int kPrefetchPixels = 4;
+
 // A stride for rows of `length` values that holds whole vectors, and spreads over the cache's sets.
 inline int64_t PaddedStride(int64_t length) { return RoundUp(length, kMaxLanes) | kMaxLanes; }
 
