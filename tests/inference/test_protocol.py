@@ -11,7 +11,7 @@ import grpc
 import numpy as np
 import pytest
 
-from harness.reflection import ReflectedClient
+from harness.reflection import SERVICE, ReflectedClient
 from harness.server import Server
 
 
@@ -144,17 +144,35 @@ def test_streams_are_limited_and_do_not_hold_up_a_stop():
                 next(idle)
 
 
+def wait_until_nothing_is_held(server):
+    give_up = time.monotonic() + 60
+    while not server.metric("deformd_requests_total") or server.metric("deformd_budget_used_bytes"):
+        assert time.monotonic() < give_up
+
+
 def test_a_stream_that_is_not_read_loses_its_memory():
     with Server("--device", "cpu", "--stall-seconds", "1") as server:
         large = pad(pads="0,30000000", data=[b"1"])
         with open_stream(ReflectedClient(server.address), *[large] * 8) as unread:
-            give_up = time.monotonic() + 60
-            while not server.metric("deformd_requests_total") or server.metric(
-                "deformd_budget_used_bytes"
-            ):
-                assert time.monotonic() < give_up
+            wait_until_nothing_is_held(server)
             with fails("CANCELLED", ""):
                 list(unread)
+
+
+def test_calls_that_are_given_up_leave_nothing_behind():
+    with Server("--device", "cpu") as server:
+        client, large = ReflectedClient(server.address), pad(pads="0,1000000", data=[b"1"])
+        infer = client.channel.unary_unary(f"/{SERVICE}/ModelInfer")
+        wire = client.message("ModelInferRequest", **large).SerializeToString()
+        for turn in range(40):
+            calls = [infer.future(wire) for _ in range(8)]
+            stream = client.stream([large, ECHO, pad()] * 4)
+            for _ in range(turn % 5):
+                next(stream)
+            for call in stream, *calls:
+                call.cancel()
+        wait_until_nothing_is_held(server)
+        assert client.call("ModelInfer", **ECHO).raw_output_contents == [b"\7"]
 
 
 @contextmanager
