@@ -1,5 +1,6 @@
 #include "kernels/runtime/gemm.h"
 
+#include <algorithm>
 #include <map>
 #include <mutex>
 
@@ -12,6 +13,7 @@
 namespace deformd {
 namespace {
 
+using Form = GemmShape::Form;
 using Library = CudaHandle<cublasLtHandle_t, cublasLtDestroy>;
 using Operation = CudaHandle<cublasLtMatmulDesc_t, cublasLtMatmulDescDestroy>;
 using Preference = CudaHandle<cublasLtMatmulPreference_t, cublasLtMatmulPreferenceDestroy>;
@@ -47,23 +49,31 @@ cudaDataType TypeOf(DType dtype) {
   return dtype == DType::kFloat32 ? CUDA_R_32F : CUDA_R_64F;
 }
 
-cudaDataType SumTypeOf(DType dtype) { return dtype == DType::kFloat64 ? CUDA_R_64F : CUDA_R_32F; }
+cudaDataType ScalarTypeOf(DType dtype) {
+  return dtype == DType::kFloat64 ? CUDA_R_64F : CUDA_R_32F;
+}
 
 // cuBLASLt is column-major, so it sees each matrix transposed.
 struct Layouts {
   absl::Status Describe(const GemmShape& shape, int64_t rows) {
     const auto describe = [&](cublasLtMatrixLayout_t layout, cudaDataType type, int64_t height,
-                              int64_t width, int64_t stride) -> absl::Status {
+                              int64_t width, int64_t stride, int64_t apart = 0) -> absl::Status {
       const auto setter = cublasLtMatrixLayoutSetAttribute;
       ABSL_RETURN_IF_ERROR(
           CublasStatus(cublasLtMatrixLayoutInit(layout, type, width, height, stride)));
       ABSL_RETURN_IF_ERROR(Set(setter, layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, shape.count));
-      return Set(setter, layout, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, height * stride);
+      return Set(setter, layout, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET,
+                 std::max(apart, height * stride));
     };
     const cudaDataType type = TypeOf(shape.dtype);
-    ABSL_RETURN_IF_ERROR(describe(&left, type, rows, shape.depth, shape.stride));
-    ABSL_RETURN_IF_ERROR(describe(&right, type, shape.columns, shape.depth, shape.stride));
-    return describe(&sums, SumTypeOf(shape.dtype), rows, shape.columns, shape.columns);
+    const bool over_rows = shape.form == Form::kLeftTransposed;
+    const int64_t depth = over_rows ? rows : shape.width;
+    const bool flipped = shape.form == Form::kRightTransposed;
+    ABSL_RETURN_IF_ERROR(describe(&left, type, rows, shape.width, shape.left_stride));
+    ABSL_RETURN_IF_ERROR(describe(&right, type, flipped ? shape.columns : depth,
+                                  flipped ? depth : shape.columns, shape.right_stride));
+    return describe(&sums, TypeOf(shape.sum_dtype), over_rows ? shape.width : rows, shape.columns,
+                    std::max(shape.sums_stride, shape.columns), shape.sums_apart);
   }
 
   cublasLtMatrixLayoutOpaque_t left{};
@@ -75,10 +85,13 @@ absl::StatusOr<Operation> MakeOperation(const GemmShape& shape) {
   cublasComputeType_t compute = shape.tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
   if (shape.dtype == DType::kFloat64) compute = CUBLAS_COMPUTE_64F;
   Operation operation;
+  ABSL_RETURN_IF_ERROR(CublasStatus(
+      cublasLtMatmulDescCreate(operation.receive(), compute, ScalarTypeOf(shape.dtype))));
+  if (shape.form == Form::kPlain) return operation;
+  const auto transposed = shape.form == Form::kRightTransposed ? CUBLASLT_MATMUL_DESC_TRANSA
+                                                               : CUBLASLT_MATMUL_DESC_TRANSB;
   ABSL_RETURN_IF_ERROR(
-      CublasStatus(cublasLtMatmulDescCreate(operation.receive(), compute, SumTypeOf(shape.dtype))));
-  ABSL_RETURN_IF_ERROR(Set(cublasLtMatmulDescSetAttribute, operation.get(),
-                           CUBLASLT_MATMUL_DESC_TRANSA, CUBLAS_OP_T));
+      Set(cublasLtMatmulDescSetAttribute, operation.get(), transposed, CUBLAS_OP_T));
   return operation;
 }
 
@@ -134,7 +147,7 @@ absl::Status Gemm::Run(const GemmOperands& operands, cudaStream_t stream) const 
   ABSL_RETURN_IF_ERROR(layouts.Describe(shape, operands.rows));
   return CublasStatus(cublasLtMatmul(
       pinned_->library, pinned_->operation.get(), scalar(true), operands.right, &layouts.right,
-      operands.left, &layouts.left, scalar(shape.accumulate), operands.sums, &layouts.sums,
+      operands.left, &layouts.left, scalar(operands.accumulate), operands.sums, &layouts.sums,
       operands.sums, &layouts.sums, &pinned_->algorithm, nullptr, 0, stream));
 }
 

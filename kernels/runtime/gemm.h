@@ -10,19 +10,28 @@
 
 namespace deformd {
 
-// `count` products sums (rows, columns) = left (rows, depth) times the transpose of right
-// (columns, depth). Each kind of matrix is row-major and stacked, with 16-byte aligned rows.
-// Sums are float64 for float64 operands and else float32.
+// `count` products of row-major matrices, each kind stacked, with 16-byte aligned rows.
 struct GemmShape {
+  enum class Form : uint8_t {
+    kPlain,            // sums (rows, columns) = left (rows, width) times right (width, columns)
+    kRightTransposed,  // The same, with right stored as (columns, width).
+    kLeftTransposed,   // sums (width, columns) = left (rows, width)' times right (rows, columns)
+  };
+
   int ordinal;
+  Form form;
   DType dtype;
+  DType sum_dtype;  // As stored. Sums accumulate in float32, or float64 for float64.
   bool tf32;
-  bool accumulate;  // Adds to the sums, and does not replace them.
   int32_t count;
   int64_t typical_rows;
+  int64_t width;
   int64_t columns;
-  int64_t depth;
-  int64_t stride;  // Elements from one row of left or right to the next.
+  int64_t left_stride;  // Elements from one row to the next.
+  int64_t right_stride;
+  // For sums with gaps: the elements from one row to the next, and from one product's to the next.
+  int64_t sums_stride = 0;
+  int64_t sums_apart = 0;
 };
 
 struct GemmOperands {
@@ -30,10 +39,11 @@ struct GemmOperands {
   const void* right;
   void* sums;
   int64_t rows;
+  bool accumulate = false;  // Adds to the sums, and does not replace them.
 };
 
-// A cuBLASLt product with its algorithm pinned, so that a row's sums have the same bits however
-// many other rows there are.
+// A cuBLASLt product with its algorithm pinned, so that sums along a row have the same bits
+// however many other rows there are.
 class Gemm {
  public:
   static absl::StatusOr<Gemm> Create(const GemmShape& shape);

@@ -28,7 +28,10 @@ absl::StatusOr<MemoryLimits> DivideMemory(const Device& device, int64_t cache_by
       // Pool blocks round sizes up by as much as a quarter.
       .request_bytes = std::min(budget / 4 * 3, device_pool / 2),
       .cache_bytes = cache_bytes,
-      .slice_bytes = std::min(PlanOptions().slice_bytes, device_pool / 16),
+      // On a GPU the order of some sums follows this, so it must not follow the memory at hand.
+      .slice_bytes = device.info().kind == DeviceKind::kCpu
+                         ? std::min(PlanOptions().slice_bytes, device_pool / 16)
+                         : PlanOptions().slice_bytes,
       .lookahead_bytes = lookahead,
   };
 }

@@ -13,7 +13,8 @@ __device__ __forceinline__ int32_t BlockIndex() { return static_cast<int32_t>(bl
 
 __device__ __forceinline__ int LaneIndex() { return static_cast<int>(threadIdx.x % kWarpLanes); }
 
-// The shuffle tells the compiler that the whole warp agrees, so it can use uniform registers.
+// The whole warp calls this. The shuffle tells the compiler that all lanes agree, so it can use
+// uniform registers.
 __device__ __forceinline__ int WarpIndex() {
   return __shfl_sync(kWholeWarp, static_cast<int>(threadIdx.x / kWarpLanes), 0);
 }
@@ -31,6 +32,21 @@ __device__ __forceinline__ T ReduceLanes(T value, int lanes, const Combine& comb
 template <typename T>
 __device__ __forceinline__ T SumLanes(T value, int lanes = kWarpLanes) {
   return ReduceLanes(value, lanes, [](T left, T right) { return left + right; });
+}
+
+// One round of summing many values over lanes with few shuffles. Two lanes, `apart` from each
+// other, sum their first `kCount` values: the lower lane keeps the first half of the sums and the
+// upper lane the second, each at the front of its array.
+template <int kCount, typename T, int kSize>
+__device__ __forceinline__ void FoldLanes(T (&values)[kSize], int apart) {
+  const bool upper = (LaneIndex() & apart) != 0;
+#pragma unroll
+  for (int i = 0; i < kCount / 2; ++i) {
+    const T first = values[i];
+    const T second = values[i + kCount / 2];
+    values[i] =
+        (upper ? second : first) + __shfl_xor_sync(kWholeWarp, upper ? first : second, apart);
+  }
 }
 
 template <typename T>

@@ -5,44 +5,29 @@
 #include "kernels/ops/deform_conv/cuda/paths.h"
 #include "kernels/ops/deform_conv/schemas.h"
 #include "kernels/ops/deform_conv/validate.h"
+#include "kernels/ops/steps.h"
 
 namespace deformd::conv {
 namespace {
 
-std::vector<Path> ForwardPaths() {
-  return {
-      {"tiles", DeviceKind::kCpu, cpu::MakeForwardKernel},
-#ifdef DEFORMD_CUDA
-      gpu::WgmmaPath(),
-      gpu::MmaPath(),
-      gpu::ColumnsPath(),
-      gpu::PlainColumnsPath(),
-#endif
-  };
-}
-
-std::vector<Path> BackwardPaths() {
-  return {
-      {"tiles", DeviceKind::kCpu, cpu::MakeBackwardKernel},
-#ifdef DEFORMD_CUDA
-#endif
-  };
-}
-
-std::vector<Path> PackPaths() {
-  return {
-      {"tiles", DeviceKind::kCpu, cpu::MakePackKernel},
-#ifdef DEFORMD_CUDA
-#endif
-  };
+std::vector<Path> WithCpu(std::vector<Path> paths, KernelMaker* make) {
+  paths.insert(paths.begin(), {"tiles", DeviceKind::kCpu, make});
+  return paths;
 }
 
 }  // namespace
 
-Operator ForwardOperator() { return {ForwardSchema(), InferOutputs, ForwardPaths()}; }
+Operator ForwardOperator() {
+  return {ForwardSchema(), InferOutputs, WithCpu(gpu::ForwardPaths(), cpu::MakeForwardKernel)};
+}
 
-Operator BackwardOperator() { return {BackwardSchema(), backward::InferOutputs, BackwardPaths()}; }
+Operator BackwardOperator() {
+  return {BackwardSchema(), backward::InferOutputs,
+          WithCpu(gpu::BackwardPaths(), cpu::MakeBackwardKernel)};
+}
 
-Operator PackOperator() { return {PackSchema(), pack::InferOutputs, PackPaths()}; }
+Operator PackOperator() {
+  return {PackSchema(), pack::InferOutputs, WithCpu(gpu::PackPaths(), cpu::MakePackKernel)};
+}
 
 }  // namespace deformd::conv

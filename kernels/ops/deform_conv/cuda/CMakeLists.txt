@@ -1,6 +1,10 @@
 target_sources(deformd_deform_conv PRIVATE
-  blocking.cc columns_path.cc conv_kernel.cc fused_path.cc slices.cc
-  columns.cu finish.cu fused_mma.cu pack.cu stage.cu)
+  blocking.cc columns_path.cc convolution.cc forward_kernel.cc fused_path.cc pack_layer.cc paths.cc
+  slices.cc staging.cc
+  columns.cu finish.cu fused_mma.cu pack.cu stage.cu
+  backward/backward_kernel.cc backward/division.cc backward/pass.cc
+  backward/arrange.cu backward/input_gradient.cu backward/invert.cu backward/point_gradients.cu
+  backward/weights.cu)
 target_link_libraries(deformd_deform_conv PRIVATE CUDA::cudart)
 target_compile_definitions(deformd_deform_conv PRIVATE DEFORMD_CUDA)
 

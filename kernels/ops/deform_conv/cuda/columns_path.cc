@@ -1,17 +1,14 @@
 #include <algorithm>
 
 #include "kernels/core/error.h"
-#include "kernels/ops/deform_conv/cuda/conv_kernel.h"
-#include "kernels/ops/deform_conv/cuda/paths.h"
-#include "kernels/ops/deform_conv/validate.h"
+#include "kernels/ops/deform_conv/cuda/recipe.h"
 #include "kernels/runtime/cuda_handle.h"
 #include "kernels/runtime/gemm.h"
 
 namespace deformd::conv::gpu {
 namespace {
 
-// Tensor cores truncate as they add, which costs float32 its accuracy over more steps than this.
-constexpr int32_t kMaxSplitOperandSteps = 72;
+constexpr int32_t kMaxSplitOperandSteps = kMaxSplitOperandTerms / (kStepBytes / sizeof(float));
 
 // The GEMM's algorithm is pinned, so that results do not depend on the batch. It is chosen for
 // one of a few sizes, so that requests of similar sizes still share launches.
@@ -42,18 +39,17 @@ Multiply MultiplySplit(const Gemm& corrections, const Gemm& main, int64_t part_b
     ABSL_RETURN_IF_ERROR(CudaStatus(LaunchColumns(params, stream), "sampling columns"));
     ABSL_RETURN_IF_ERROR(
         corrections.Run({params.columns, params.weights, params.partials, params.rows}, stream));
-    return main.Run({params.columns + part_bytes, params.weights, params.partials, params.rows},
-                    stream);
+    return main.Run(
+        {params.columns + part_bytes, params.weights, params.partials, params.rows, true}, stream);
   };
 }
 
 absl::StatusOr<Multiply> MakeMultiply(GemmShape shape, Operand operand) {
   ABSL_ASSIGN_OR_RETURN(const Gemm gemm, Gemm::Create(shape));
   if (operand == Operand::kSplit) {
-    shape.depth /= 2;
-    shape.accumulate = true;
+    shape.width /= 2;
     ABSL_ASSIGN_OR_RETURN(const Gemm main, Gemm::Create(shape));
-    return MultiplySplit(gemm, main, shape.depth * SizeOf(shape.dtype));
+    return MultiplySplit(gemm, main, shape.width * SizeOf(shape.dtype));
   }
   return [gemm](const SliceParams& params, cudaStream_t stream) -> absl::Status {
     ABSL_RETURN_IF_ERROR(CudaStatus(LaunchColumns(params, stream), "sampling columns"));
@@ -61,68 +57,45 @@ absl::StatusOr<Multiply> MakeMultiply(GemmShape shape, Operand operand) {
   };
 }
 
-std::unique_ptr<Kernel> Make(const ConvShape& conv, const Target& target, Operand operand) {
+template <Operand (*kOperand)(const Layer&)>
+Recipe ColumnsRecipe(const ConvShape& conv, Role role, const Target& target) {
+  const Layer& layer = conv.layer;
   const int64_t rows = TypicalRows(conv.extent);
-  const Blocking blocking = ColumnsBlocking(conv.layer, rows, target.device.processors);
-  DType dtype = conv.layer.dtype;
-  if (operand != Operand::kNative) {
-    dtype = operand == Operand::kSplit ? DType::kBFloat16 : DType::kFloat32;
-  }
-  const int64_t depth = DepthBytes(blocking, operand) / SizeOf(dtype);
+  const LayerParams params{layer, ColumnsBlocking(layer, rows, target.device.processors),
+                           kOperand(layer)};
+  const DType dtype = OperandType(params);
+  const int64_t depth = DepthBytes(params) / SizeOf(dtype);
   const GemmShape shape{.ordinal = target.device.ordinal,
+                        .form = GemmShape::Form::kRightTransposed,
                         .dtype = dtype,
-                        .tf32 = conv.layer.allow_tf32,
-                        .accumulate = false,
-                        .count = blocking.products(),
+                        .sum_dtype = SumType(dtype),
+                        .tf32 = layer.allow_tf32,
+                        .count = params.blocking.products(),
                         .typical_rows = rows,
-                        .columns = blocking.padded_outputs,
-                        .depth = depth,
-                        .stride = depth};
-  return MakeKernel({conv.layer, blocking, operand, WeightLayout::kColumns, absl::StrCat(rows),
-                     [=] { return MakeMultiply(shape, operand); }},
-                    target);
+                        .width = depth,
+                        .columns = params.blocking.padded_outputs,
+                        .left_stride = depth,
+                        .right_stride = depth};
+  return {params, role, WeightLayout::kColumns, absl::StrCat(rows),
+          [shape, operand = params.operand] { return MakeMultiply(shape, operand); }};
 }
 
 bool NeedsBFloat16Cores(const Layer& layer) {
   return layer.dtype == DType::kBFloat16 || layer.dtype == DType::kFloat32;
 }
 
+Fit ColumnsFit(const Layer& layer, const Target& target) {
+  const bool lacking = NeedsBFloat16Cores(layer) && target.device.compute_capability < 80;
+  return lacking ? Fit::kUnable : Fit::kGood;
+}
+
+Fit PlainColumnsFit(const Layer& layer, const Target& /*target*/) {
+  return NeedsBFloat16Cores(layer) ? Fit::kGood : Fit::kUnable;
+}
+
 }  // namespace
 
-Path ColumnsPath() {
-  return {
-      .name = "columns",
-      .device = DeviceKind::kCuda,
-      .make = [](const Problem& problem,
-                 const Target& target) -> absl::StatusOr<std::unique_ptr<Kernel>> {
-        const ConvShape conv = ShapeOf(problem);
-        const bool split = conv.layer.dtype == DType::kFloat32 && !conv.layer.allow_tf32;
-        return Make(conv, target, split ? Operand::kSplit : Operand::kNative);
-      },
-      .fit =
-          [](const Problem& problem, const Target& target) {
-            const bool lacking =
-                NeedsBFloat16Cores(ShapeOf(problem).layer) && target.device.compute_capability < 80;
-            return lacking ? Fit::kUnable : Fit::kGood;
-          },
-  };
-}
-
-Path PlainColumnsPath() {
-  return {
-      .name = "plain-columns",
-      .device = DeviceKind::kCuda,
-      .make = [](const Problem& problem,
-                 const Target& target) -> absl::StatusOr<std::unique_ptr<Kernel>> {
-        const ConvShape conv = ShapeOf(problem);
-        const bool widen = conv.layer.dtype == DType::kBFloat16;
-        return Make(conv, target, widen ? Operand::kWidened : Operand::kNative);
-      },
-      .fit =
-          [](const Problem& problem, const Target& /*target*/) {
-            return NeedsBFloat16Cores(ShapeOf(problem).layer) ? Fit::kGood : Fit::kUnable;
-          },
-  };
-}
+const Method kColumns{"columns", ColumnsFit, ColumnsRecipe<TensorCoreOperand>};
+const Method kPlainColumns{"plain-columns", PlainColumnsFit, ColumnsRecipe<PlainOperand>};
 
 }  // namespace deformd::conv::gpu

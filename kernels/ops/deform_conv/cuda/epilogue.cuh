@@ -3,6 +3,7 @@
 #include <cstdint>
 
 #include "kernels/ops/cuda/packed_math.cuh"
+#include "kernels/ops/cuda/vectors.cuh"
 #include "kernels/ops/cuda/word.cuh"
 #include "kernels/ops/deform_conv/cuda/patch.cuh"
 
@@ -23,29 +24,6 @@ struct RunSums {
 
   Wide<T> at[Patch::kRows][kRunOutputs];
 };
-
-// Copies between registers and aligned vectors in memory, which are `spacing` vectors apart.
-template <typename T, int kCount>
-__device__ __forceinline__ void LoadVectors(const T* from, T (&to)[kCount], int spacing = 1) {
-#pragma unroll
-  for (int first = 0; first < kCount; first += Vector<T>::kSize) {
-    const uint4 bits = *reinterpret_cast<const uint4*>(from + first * spacing);
-    const auto vector = BitCast<Vector<T>>(bits);
-#pragma unroll
-    for (int i = 0; i < Vector<T>::kSize; ++i) to[first + i] = vector[i];
-  }
-}
-
-template <typename T, typename From, int kCount>
-__device__ __forceinline__ void StoreVectors(T* to, const From (&from)[kCount], int spacing = 1) {
-#pragma unroll
-  for (int first = 0; first < kCount; first += Vector<T>::kSize) {
-    Vector<T> vector;
-#pragma unroll
-    for (int i = 0; i < Vector<T>::kSize; ++i) vector[i] = T(from[first + i]);
-    StoreVector(to + first * spacing, vector);
-  }
-}
 
 // Partial sums interleave the vectors of a quad's runs, so that each access covers whole sectors.
 template <typename T>
@@ -82,27 +60,28 @@ __device__ __forceinline__ RunSums<T> BiasOf(const SliceParams& params, int32_t 
 }
 
 // Writes a lane's sums to the output, in the widest stores that its layout and alignment allow.
-template <typename T>
+// `kAnyCount` keeps them wide for output counts that are no multiple of a run.
+template <typename T, bool kAnyCount = false>
 class OutputWriter {
  public:
   __device__ __forceinline__ OutputWriter(const SliceParams& params, const Patch& patch,
                                           int32_t block)
       : outputs_(patch.valid(0) ? params.blocking.block_outputs : 0),
-        stride_(patch.piece().channel_stride),
+        stride_(patch.piece().output_stride),
         has_second_row_(patch.valid(1)) {
     const Layer& layer = params.layer;
     const Piece& piece = patch.piece();
     T* const output = static_cast<T*>(piece.output);
     const bool whole_runs = params.blocking.block_outputs % kRunOutputs == 0;
-    vectors_ = whole_runs && layer.channels_last && IsVectorAligned(output);
+    vectors_ = whole_runs && stride_ == 1 && IsVectorAligned(output);
     // With an even width, a lane's two positions are always neighbours.
-    pairs_ = whole_runs && !layer.channels_last && piece.extent.out_width % 2 == 0 &&
+    pairs_ = (whole_runs || kAnyCount) && stride_ != 1 && piece.extent.out_width % 2 == 0 &&
              reinterpret_cast<uintptr_t>(output) % sizeof(Pair) == 0;
     const uint32_t first_output = block * params.blocking.block_outputs;
     T* const first = output + uint64_t{stride_} * first_output;
-    rows_[0] = first + FirstChannel(layer, piece, layer.out_channels, patch.pixel(0));
+    rows_[0] = first + FirstChannel(piece, layer.out_channels, stride_, patch.pixel(0));
     rows_[1] =
-        pairs_ ? nullptr : first + FirstChannel(layer, piece, layer.out_channels, patch.pixel(1));
+        pairs_ ? nullptr : first + FirstChannel(piece, layer.out_channels, stride_, patch.pixel(1));
   }
 
   // Writes `kRuns` runs, kQuadOutputs apart, that start at the block's output `first`.
@@ -119,8 +98,9 @@ class OutputWriter {
         __builtin_assume(__isGlobal(to));
 #pragma unroll
         for (uint32_t i = 0; i < kRunOutputs; ++i) {
-          *reinterpret_cast<Pair*>(to + uint64_t{i} * stride_) =
-              MakePair(sums.at[0][i], sums.at[1][i]);
+          if (!kAnyCount || output + i < outputs_)
+            *reinterpret_cast<Pair*>(to + uint64_t{i} * stride_) =
+                MakePair(sums.at[0][i], sums.at[1][i]);
         }
       });
     } else {
@@ -165,5 +145,49 @@ class OutputWriter {
   bool pairs_;
   T* rows_[Patch::kRows];
 };
+
+// Writes a predictor's sums as offsets and masks. It has one block, and seldom whole runs.
+template <typename T>
+class PredictionWriter {
+ public:
+  __device__ __forceinline__ PredictionWriter(const SliceParams& params, const Patch& patch,
+                                              int32_t block)
+      : params_(params), writer_(params, patch, block) {}
+
+  template <int kRuns, typename SumsOfRun>
+  __device__ __forceinline__ void Write(uint32_t first, const SumsOfRun& sums_of) const {
+    writer_.template Write<kRuns>(first, [&](int run) {
+      return Activate(static_cast<int32_t>(first) + run * kQuadOutputs, sums_of(run));
+    });
+  }
+
+ private:
+  __device__ __forceinline__ RunSums<Wide<T>> Activate(int32_t first,
+                                                       const RunSums<T>& sums) const {
+    const auto scale = static_cast<Wide<T>>(params_.mask_scale);
+    auto result = BitCast<RunSums<Wide<T>>>(sums);
+    if (first + kRunOutputs <= params_.first_mask_channel) return result;
+#pragma unroll
+    for (auto& row : result.at) {
+#pragma unroll
+      for (int i = 0; i < kRunOutputs; ++i) {
+        row[i] = first + i < params_.first_mask_channel ? row[i] : scale * Sigmoid(row[i]);
+      }
+    }
+    return result;
+  }
+
+  static __device__ __forceinline__ Wide<T> Sigmoid(Wide<T> value) {
+    if constexpr (sizeof(T) == 2) return __fdividef(1, 1 + __expf(-value));
+    return 1 / (1 + exp(-value));
+  }
+
+  const SliceParams& params_;
+  OutputWriter<Wide<T>, true> writer_;
+};
+
+template <typename T, Role kRole>
+using WriterFor =
+    std::conditional_t<kRole == Role::kPredictor, PredictionWriter<T>, OutputWriter<T>>;
 
 }  // namespace deformd::conv::gpu

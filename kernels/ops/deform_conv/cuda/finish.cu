@@ -10,7 +10,7 @@ __host__ __device__ int32_t JobsPerBlock(const Blocking& blocking) {
   return CeilDiv(blocking.block_outputs, kQuadOutputs);
 }
 
-template <typename T>
+template <typename T, Role kRole>
 __global__ void __launch_bounds__(kWarps* kWarpLanes, 8)
     Finish(const __grid_constant__ SliceParams params) {
   const Blocking& blocking = params.blocking;
@@ -20,7 +20,7 @@ __global__ void __launch_bounds__(kWarps* kWarpLanes, 8)
   const int32_t first =
       job % JobsPerBlock(blocking) * kQuadOutputs + Patch::quad_lane() * kRunOutputs;
   const Patch patch(params, blockIdx.x / jobs * kWarps + WarpIndex());
-  const OutputWriter<T> writer(params, patch, block);
+  const WriterFor<T, kRole> writer(params, patch, block);
   if (first >= blocking.block_outputs || !patch.valid(0)) return;
   RunSums<T> sums = BiasOf<T>(params, block, first);
   AwaitPreviousKernel();
@@ -52,7 +52,9 @@ cudaError_t LaunchFinish(const SliceParams& params, cudaStream_t stream) {
                   .threads = kWarps * kWarpLanes,
                   .overlap = true};
   return VisitDeviceFloating(params.layer.dtype, [&]<typename T>(std::type_identity<T>) {
-    return LaunchKernel(Finish<T>, grid, params, stream);
+    return LaunchKernel(params.role == Role::kPredictor ? Finish<T, Role::kPredictor>
+                                                        : Finish<T, Role::kDeformable>,
+                        grid, params, stream);
   });
 }
 

@@ -5,7 +5,8 @@
 #include <cstdint>
 
 #include "kernels/ops/deform_conv/cuda/epilogue.cuh"
-#include "kernels/ops/deform_conv/cuda/sampler.cuh"
+#include "kernels/ops/deform_conv/cuda/operand.cuh"
+#include "kernels/ops/deform_conv/cuda/samples.cuh"
 
 namespace deformd::conv::gpu {
 
@@ -21,7 +22,7 @@ struct Operands {
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
         const int even = 2 * half;
-        const uint4 words = Encode(samples.At(row, half));
+        const uint4 words = OperandWords(samples.At(row, half));
         at[even][row] = words.x;
         at[even][row + 2] = words.y;
         at[even + 1][row] = words.z;
@@ -40,16 +41,6 @@ struct Operands {
       multiply(at[even + 1], even);
     } else {
       multiply(at[even + 1], even + 1);
-    }
-  }
-
-  static __device__ __forceinline__ uint4 Encode(const Vector<T>& vector) {
-    if constexpr (kSplit) {
-      const SplitPair first = SplitFloats(vector[0], vector[1]);
-      const SplitPair second = SplitFloats(vector[2], vector[3]);
-      return {first.high, second.high, first.low, second.low};
-    } else {
-      return BitCast<uint4>(vector);
     }
   }
 

@@ -95,7 +95,7 @@ class MmaMultiplier {
 }  // namespace
 
 cudaError_t LaunchFusedMma(const SliceParams& params, int tile, cudaStream_t stream) {
-  return LaunchFused<MmaMultiplier, kMmaHalfTiles, kMmaFloatTiles>(params, tile, stream);
+  return LaunchFused<MmaMultiplier, MmaTiles>(params, tile, stream);
 }
 
 }  // namespace deformd::conv::gpu

@@ -2,10 +2,8 @@
 #include <limits>
 #include <span>
 
-#include "kernels/ops/deform_conv/cuda/conv_kernel.h"
-#include "kernels/ops/deform_conv/cuda/paths.h"
+#include "kernels/ops/deform_conv/cuda/recipe.h"
 #include "kernels/ops/deform_conv/cuda/tiles.h"
-#include "kernels/ops/deform_conv/validate.h"
 #include "kernels/runtime/cuda_handle.h"
 
 namespace deformd::conv::gpu {
@@ -16,15 +14,19 @@ struct Engine {
   WeightLayout layout;
   std::span<const Tile> half_tiles;
   std::span<const Tile> float_tiles;
+  std::span<const Tile> predictor_tiles;
   cudaError_t (*launch)(const SliceParams&, int, cudaStream_t);
 
-  std::span<const Tile> TilesFor(DType dtype) const {
+  std::span<const Tile> TilesFor(DType dtype, Role role) const {
+    if (role == Role::kPredictor) return predictor_tiles;
     return IsHalfPrecision(dtype) ? half_tiles : float_tiles;
   }
 };
 
-constexpr Engine kWgmma{WeightLayout::kWgmma, kWgmmaHalfTiles, kWgmmaFloatTiles, LaunchFusedWgmma};
-constexpr Engine kMma{WeightLayout::kMma, kMmaHalfTiles, kMmaFloatTiles, LaunchFusedMma};
+constexpr Engine kWgmmaEngine{WeightLayout::kWgmma, WgmmaTiles::kHalf, WgmmaTiles::kFloat,
+                              WgmmaTiles::kPredictor, LaunchFusedWgmma};
+constexpr Engine kMmaEngine{WeightLayout::kMma, MmaTiles::kHalf, MmaTiles::kFloat,
+                            MmaTiles::kPredictor, LaunchFusedMma};
 
 struct Estimate {
   double nanoseconds;
@@ -41,7 +43,8 @@ Estimate FastestTile(std::span<const Tile> tiles, const Blocking& blocking, int6
     const Tile& tile = tiles[index];
     const int64_t jobs = CeilDiv(patches, tile.warps) * blocking.products() *
                          CeilDiv(blocking.padded_outputs, tile.outputs);
-    const double rounds = static_cast<double>(CeilDiv(jobs, processors)) / tile.resident;
+    const double rounds = std::max(static_cast<double>(CeilDiv(jobs, processors)) / tile.resident,
+                                   tile.lone_percent / 100.0);
     const double job =
         1.0 * blocking.split_steps.value() * tile.step_nanoseconds + tile.fixed_nanoseconds;
     best = std::min(best, {rounds * job, index});
@@ -52,7 +55,7 @@ Estimate FastestTile(std::span<const Tile> tiles, const Blocking& blocking, int6
 // Splitting the sum fills the GPU from few pixels, at the price of finishing the partial sums.
 // It changes the result's bits, so it follows from the request's own size; few counts are tried,
 // so that requests of similar sizes share launches.
-Blocking SplitToFill(const Engine& engine, const ConvShape& conv, int processors) {
+Blocking SplitToFill(std::span<const Tile> tiles, const ConvShape& conv, int processors) {
   constexpr double kFinishNanoseconds = 3500;
   constexpr double kPartialsPerNanosecond = 1500;
   const int64_t positions = conv.extent.images * conv.extent.out_pixels();
@@ -61,9 +64,8 @@ Blocking SplitToFill(const Engine& engine, const ConvShape& conv, int processors
   double best_nanoseconds = std::numeric_limits<double>::infinity();
   for (int32_t splits : {1, 2, 3, 4, 6, 8, 12, 18, 32}) {
     blocking.Split(splits);
-    double nanoseconds = FastestTile(engine.TilesFor(conv.layer.dtype), blocking,
-                                     CeilDiv(positions, kPatchPositions), processors)
-                             .nanoseconds;
+    double nanoseconds =
+        FastestTile(tiles, blocking, CeilDiv(positions, kPatchPositions), processors).nanoseconds;
     if (blocking.splits > 1) {
       const double partials = 1.0 * blocking.products() * blocking.padded_outputs * positions;
       nanoseconds += kFinishNanoseconds + partials / kPartialsPerNanosecond;
@@ -77,47 +79,42 @@ Blocking SplitToFill(const Engine& engine, const ConvShape& conv, int processors
 }
 
 template <const Engine& kEngine>
-absl::StatusOr<std::unique_ptr<Kernel>> Make(const Problem& problem, const Target& target) {
-  const ConvShape conv = ShapeOf(problem);
+Recipe FusedRecipe(const ConvShape& conv, Role role, const Target& target) {
   const int processors = target.device.processors;
-  const auto multiply = [processors](const SliceParams& params, cudaStream_t stream) {
-    const Estimate fastest = FastestTile(kEngine.TilesFor(params.layer.dtype), params.blocking,
-                                         params.pieces.units(), processors);
+  const std::span<const Tile> tiles = kEngine.TilesFor(conv.layer.dtype, role);
+  const auto multiply = [tiles, processors](const SliceParams& params, cudaStream_t stream) {
+    const Estimate fastest = FastestTile(tiles, params.blocking, params.pieces.units(), processors);
     return CudaStatus(kEngine.launch(params, fastest.tile, stream), "convolving");
   };
-  return MakeKernel(
-      {.layer = conv.layer,
-       .blocking = SplitToFill(kEngine, conv, processors),
-       .operand = IsHalfPrecision(conv.layer.dtype) ? Operand::kNative : Operand::kSplit,
-       .layout = kEngine.layout,
-       .variant = "",
-       .make_multiply = [multiply] { return Multiply(multiply); }},
-      target);
+  const Operand operand = IsHalfPrecision(conv.layer.dtype) ? Operand::kNative : Operand::kSplit;
+  return {.params = {conv.layer, SplitToFill(tiles, conv, processors), operand},
+          .role = role,
+          .layout = kEngine.layout,
+          .variant = "",
+          .make_multiply = [multiply] { return Multiply(multiply); }};
 }
 
-Fit WgmmaFit(const Problem& problem, const Target& target) {
-  const bool able =
-      target.device.compute_capability == 90 && ShapeOf(problem).layer.dtype != DType::kFloat64;
+Fit WgmmaFit(const Layer& layer, const Target& target) {
+  const bool able = target.device.compute_capability == 90 && layer.dtype != DType::kFloat64;
   return able ? Fit::kGood : Fit::kUnable;
 }
 
-Fit MmaFit(const Problem& problem, const Target& target) {
-  const Layer layer = ShapeOf(problem).layer;
+Fit MmaFit(const Layer& layer, const Target& target) {
   if (layer.dtype == DType::kFloat64) return Fit::kUnable;
   if (layer.dtype != DType::kFloat16 && target.device.compute_capability < 80) return Fit::kUnable;
   // Each tile of outputs samples anew. For wide layers columns are cheaper, unless the sum is
   // so short that their partial sums dominate.
   constexpr int32_t kShortSteps = 4;
   const Blocking blocking = MakeBlocking(layer, kFusedOutputTile);
-  const int widest = IsHalfPrecision(layer.dtype) ? kMmaHalfTiles.back().outputs
-                                                  : 2 * kMmaFloatTiles.back().outputs;
+  const int widest = IsHalfPrecision(layer.dtype) ? MmaTiles::kHalf.back().outputs
+                                                  : 2 * MmaTiles::kFloat.back().outputs;
   return blocking.padded_outputs <= widest || blocking.steps <= kShortSteps ? Fit::kGood
                                                                             : Fit::kAble;
 }
 
 }  // namespace
 
-Path WgmmaPath() { return {"wgmma", DeviceKind::kCuda, Make<kWgmma>, WgmmaFit}; }
-Path MmaPath() { return {"mma", DeviceKind::kCuda, Make<kMma>, MmaFit}; }
+const Method kWgmma{"wgmma", WgmmaFit, FusedRecipe<kWgmmaEngine>};
+const Method kMma{"mma", MmaFit, FusedRecipe<kMmaEngine>};
 
 }  // namespace deformd::conv::gpu

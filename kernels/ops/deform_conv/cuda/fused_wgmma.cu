@@ -48,7 +48,7 @@ class WgmmaMultiplier {
 }  // namespace
 
 cudaError_t LaunchFusedWgmma(const SliceParams& params, int tile, cudaStream_t stream) {
-  return LaunchFused<WgmmaMultiplier, kWgmmaHalfTiles, kWgmmaFloatTiles>(params, tile, stream);
+  return LaunchFused<WgmmaMultiplier, WgmmaTiles>(params, tile, stream);
 }
 
 }  // namespace deformd::conv::gpu

@@ -19,12 +19,29 @@ enum class Operand : uint8_t {
   kWidened,  // bfloat16 as float32, for GPUs without bfloat16 arithmetic.
 };
 
-enum class WeightLayout : uint8_t { kColumns, kMma, kWgmma };
-
-struct PackParams {
+// What every kernel knows of its layer.
+struct LayerParams {
   Layer layer;
   Blocking blocking;
   Operand operand;
+  int32_t offset_bytes = SizeOf(layer.offset_dtype);  // Of one element.
+  int32_t mask_bytes = layer.has_mask ? SizeOf(layer.mask_dtype) : 0;
+  // Of the tensors that hold them, which in a Pack layer are one and the same.
+  int32_t mask_channels = layer.offset_groups * layer.taps();
+  int32_t offset_channels = 2 * mask_channels;
+};
+
+// What a convolution is for.
+enum class Role : uint8_t {
+  kDeformable,
+  // A Pack layer's first half: an ordinary convolution that writes the offset and the mask of its
+  // second, in float32 or float64.
+  kPredictor,
+};
+
+enum class WeightLayout : uint8_t { kColumns, kMma, kWgmma };
+
+struct PackParams : LayerParams {
   WeightLayout layout;
   const void* weight;    // (Co,C/G,kh,kw)
   const void* bias;      // (Co) or null
@@ -51,6 +68,9 @@ struct StageParams {
 
 cudaError_t LaunchStage(const StageParams& stage, cudaStream_t stream);
 
+// Positions go through an image in strips of this many rows.
+inline constexpr int kStripRows = 8;
+
 // A warp works on a patch: this many consecutive positions.
 inline constexpr int kPatchPositions = 16;
 
@@ -67,28 +87,30 @@ struct Piece {
   Extent extent;
   Divisor32 out_pixels;
   Divisor32 out_width;
-  uint32_t channel_stride;  // In the offset, the mask and the output.
+  // From one channel to the next: 1 with channels last.
+  uint32_t geometry_stride;
+  uint32_t output_stride;
   int32_t first_position;
   int32_t positions;
   int32_t first_row;  // Its first position's row in `columns` and `partials`.
 };
 
-struct SliceParams {
-  Layer layer;
-  Blocking blocking;
-  Operand operand;
-  int32_t offset_bytes;  // Of one element.
-  int32_t mask_bytes;    // Likewise, or 0 without a mask.
-  bool follows_stage;    // The previous kernel on the stream is this slice's LaunchStage.
-  const std::byte* weights;
-  const void* bias;
-  std::byte* columns;  // (products, rows, depth): the column path's samples.
-  void* partials;      // (products, rows, padded_outputs), or null to write outputs directly.
-  int32_t rows;
-  ItemList<Piece> pieces;  // In units of patches.
+struct SliceParams : LayerParams {
+  Role role = Role::kDeformable;
+  int32_t first_mask_channel = 0;  // A predictor's outputs from here on go through a sigmoid.
+  double mask_scale = 1;
+  bool follows_stage = false;  // The previous kernel on the stream is this slice's LaunchStage.
+  const std::byte* weights = nullptr;
+  const void* bias = nullptr;
+  std::byte* columns = nullptr;  // (products, rows, depth): the column path's samples.
+  void* partials = nullptr;  // (products, rows, padded_outputs), or null to write outputs directly.
+  int32_t rows = 0;
+  ItemList<Piece> pieces = {};  // In units of patches.
+
+  void Add(const Piece& piece) { pieces.Add(piece, CeilDiv(piece.positions, kPatchPositions)); }
 };
 
-// Samples into `columns`. With split operands, a row holds all low parts and then all high ones.
+// Samples into `columns`.
 cudaError_t LaunchColumns(const SliceParams& params, cudaStream_t stream);
 
 // Sample straight into the tensor cores. `tile` indexes the type's list in tiles.h.

@@ -24,7 +24,7 @@ __device__ __forceinline__ uint32_t DivideMostlyBy(uint32_t dividend, uint32_t d
 // Tile order: tiles in rows, and pixels in rows within a tile. Consecutive positions then sample
 // a compact neighbourhood, which stays in L1. Tiles at the edges shrink, so none holds padding.
 __device__ __forceinline__ Pixel PixelAt(int32_t position, const Piece& piece) {
-  constexpr uint32_t kTileHeight = 8;
+  constexpr uint32_t kTileHeight = kStripRows;
   constexpr uint32_t kTileWidth = 16;
   const int32_t in_image = position % piece.out_pixels;
   const uint32_t top =
@@ -40,11 +40,11 @@ __device__ __forceinline__ Pixel PixelAt(int32_t position, const Piece& piece) {
 }
 
 // The index of a pixel's first channel in an output-sized map: offset, mask or output.
-__device__ __forceinline__ uint64_t FirstChannel(const Layer& layer, const Piece& piece,
-                                                 uint32_t channels, const Pixel& pixel) {
+__device__ __forceinline__ uint64_t FirstChannel(const Piece& piece, uint32_t channels,
+                                                 uint32_t stride, const Pixel& pixel) {
   const uint32_t in_image = pixel.y * piece.out_width.value() + pixel.x;
   const uint32_t image = pixel.image * piece.out_pixels.value();
-  if (layer.channels_last) return uint64_t{image + in_image} * channels;
+  if (stride == 1) return uint64_t{image + in_image} * channels;
   return uint64_t{image} * channels + in_image;
 }
 

@@ -1,17 +1,20 @@
 #pragma once
 
+#include <vector>
+
 #include "kernels/ops/operator.h"
 
+// Each operator's CUDA paths, in the order in which planning tries them.
 namespace deformd::conv::gpu {
 
-// Sampling fused with Hopper's wgmma, or with the mma.sync of any GPU.
-Path WgmmaPath();
-Path MmaPath();
-
-// Sampling into columns, then cuBLASLt. It takes any shape and type.
-Path ColumnsPath();
-
-// The same with float32 arithmetic, for GPUs whose tensor cores lack bfloat16.
-Path PlainColumnsPath();
+#ifdef DEFORMD_CUDA
+std::vector<Path> ForwardPaths();
+std::vector<Path> BackwardPaths();
+std::vector<Path> PackPaths();
+#else
+inline std::vector<Path> ForwardPaths() { return {}; }
+inline std::vector<Path> BackwardPaths() { return {}; }
+inline std::vector<Path> PackPaths() { return {}; }
+#endif
 
 }  // namespace deformd::conv::gpu

@@ -23,6 +23,13 @@ class CornerWeights {
     return Spread(units_[corner / kPerUnit], corner % kPerUnit);
   }
 
+  __device__ __forceinline__ bool AllZero() const {
+    bool zero = true;
+#pragma unroll
+    for (const Packed<T>& unit : units_) zero &= unit == Packed<T>{};
+    return zero;
+  }
+
  private:
   static constexpr int kPerUnit = sizeof(T) == 2 ? 2 : 1;
 
@@ -39,6 +46,20 @@ struct alignas(kVectorBytes) Point {
   CornerWeights<T> weights;
 };
 
+// Where a point fell.
+template <typename T>
+struct Landing {
+  __device__ __forceinline__ bool live() const { return Both(y.live(), x.live()); }
+  __device__ __forceinline__ bool touches() const { return Both(y.touches(), x.touches()); }
+
+  // With no branch.
+  static __device__ __forceinline__ bool Both(bool first, bool second) { return first & second; }
+
+  ZeroPadded<Wide<T>> y;
+  ZeroPadded<Wide<T>> x;
+  Wide<T> mask;
+};
+
 // Computes the points of one output pixel. They are numbered through offset groups and taps.
 template <typename T>
 class PointReader {
@@ -51,15 +72,15 @@ class PointReader {
     Bits mask = BitCast<Bits>(Wide<T>{1});
   };
 
-  __device__ __forceinline__ PointReader(const SliceParams& params, const Piece& piece,
+  __device__ __forceinline__ PointReader(const LayerParams& params, const Piece& piece,
                                          const Pixel& pixel)
       : params_(params),
         piece_(piece),
         y_(params.layer.rows.Base(pixel.y, 0)),
         x_(params.layer.columns.Base(pixel.x, 0)),
         first_pixel_(pixel.image * piece.extent.pixels()),
-        offset_(Locate(piece.offset, 2, params.offset_bytes, pixel)),
-        mask_(Locate(piece.mask, 1, params.mask_bytes, pixel)) {}
+        offset_(FirstOf(piece.offset, params.offset_channels, params.offset_bytes, pixel)),
+        mask_(FirstOf(piece.mask, params.mask_channels, params.mask_bytes, pixel)) {}
 
   template <int kCount>
   __device__ __forceinline__ void Load(const uint32_t (&points)[kCount], Raw (&raw)[kCount]) const {
@@ -76,33 +97,41 @@ class PointReader {
     });
   }
 
-  __device__ __forceinline__ Point<T> Resolve(const Raw& raw, int32_t tap) const {
+  __device__ __forceinline__ Landing<T> Land(const Raw& raw, int32_t tap) const {
     const Layer& layer = params_.layer;
     const Divisor32& kernel_width = params_.blocking.kernel_width;
+    return {{y_ + tap / kernel_width * layer.rows.dilation, Decode(raw.dy, params_.offset_bytes),
+             piece_.extent.height},
+            {x_ + tap % kernel_width * layer.columns.dilation, Decode(raw.dx, params_.offset_bytes),
+             piece_.extent.width},
+            Decode(raw.mask, params_.mask_bytes)};
+  }
+
+  // With `at_boundary`, a point at exactly -1 has corners too, though with no weight.
+  __device__ __forceinline__ Point<T> Resolve(const Raw& raw, int32_t tap,
+                                              bool at_boundary = false) const {
+    const Landing<T> landing = Land(raw, tap);
+    const AxisSample<Wide<T>> y = landing.y.Sample();
+    const AxisSample<Wide<T>> x = landing.x.Sample();
     const int32_t width = piece_.extent.width;
-    const auto y = SampleZeroPadded(y_ + tap / kernel_width * layer.rows.dilation,
-                                    Decode(raw.dy, params_.offset_bytes), piece_.extent.height);
-    const auto x = SampleZeroPadded(x_ + tap % kernel_width * layer.columns.dilation,
-                                    Decode(raw.dx, params_.offset_bytes), width);
-    const bool live = y.live & x.live;
-    const Wide<T> mask = Decode(live ? raw.mask : 0, params_.mask_bytes);
+    const Wide<T> mask = landing.live() ? landing.mask : 0;
+    const bool read = at_boundary ? landing.touches() : landing.live();
     const Wide<T> upper = y.low_weight * mask;
     const Wide<T> lower = y.high_weight * mask;
     const uint32_t left = first_pixel_ + x.low;
     const uint32_t top = left + y.low * static_cast<uint32_t>(width);
     const uint32_t bottom = left + y.high * static_cast<uint32_t>(width);
-    return {live ? top + (x.high - x.low) * Point<T>::kFlag : 0, live ? bottom : Point<T>::kFlag,
+    return {read ? top + (x.high - x.low) * Point<T>::kFlag : 0, read ? bottom : Point<T>::kFlag,
             CornerWeights<T>({upper * x.low_weight, upper * x.high_weight, lower * x.low_weight,
                               lower * x.high_weight})};
   }
 
  private:
-  __device__ __forceinline__ const std::byte* Locate(const void* map, int per_point, int bytes,
-                                                     const Pixel& pixel) const {
-    const Layer& layer = params_.layer;
-    const int32_t channels = per_point * layer.offset_groups * layer.taps();
+  __device__ __forceinline__ const std::byte* FirstOf(const void* map, int32_t channels, int bytes,
+                                                      const Pixel& pixel) const {
     return Opaque(static_cast<const std::byte*>(map) +
-                  FirstChannel(layer, piece_, channels, pixel) * static_cast<uint32_t>(bytes));
+                  FirstChannel(piece_, channels, piece_.geometry_stride, pixel) *
+                      static_cast<uint32_t>(bytes));
   }
 
   template <typename Visit>
@@ -117,7 +146,7 @@ class PointReader {
   template <typename Element>
   __device__ __forceinline__ const Element* At(const std::byte* first, uint32_t channel) const {
     const uint32_t bytes = channel * sizeof(Element);
-    return reinterpret_cast<const Element*>(first + uint64_t{bytes} * piece_.channel_stride);
+    return reinterpret_cast<const Element*>(first + uint64_t{bytes} * piece_.geometry_stride);
   }
 
   static __device__ __forceinline__ Wide<T> Decode(Bits bits, int bytes) {
@@ -127,7 +156,7 @@ class PointReader {
     return BitCast<Wide<T>>(bits);
   }
 
-  const SliceParams& params_;
+  const LayerParams& params_;
   const Piece& piece_;
   int32_t y_;
   int32_t x_;

@@ -2,88 +2,23 @@
 
 #include <cstdint>
 
-#include "kernels/ops/cuda/packed_math.cuh"
+#include "kernels/ops/deform_conv/cuda/corners.cuh"
+#include "kernels/ops/deform_conv/cuda/samples.cuh"
 #include "kernels/ops/deform_conv/cuda/sampling_table.cuh"
 
 namespace deformd::conv::gpu {
-
-// What dead points read, so that they give zero whatever the plane holds.
-static __device__ const uint4 kZeroVector = {};
-
-// A vector's four corners, on their way from memory.
-template <typename T>
-struct Corners {
-  // Starts the loads. `first` is the vector in the first pixel, and pixels lie `stride` apart.
-  __device__ __forceinline__ void Fetch(const Point<T>& point, const std::byte* first,
-                                        uint32_t stride) {
-    constexpr uint32_t kFlag = Point<T>::kFlag;
-    if (point.bottom & kFlag) first = reinterpret_cast<const std::byte*>(&kZeroVector);
-    const uint32_t left[2] = {point.top & ~kFlag, point.bottom & ~kFlag};
-#pragma unroll
-    for (int corner = 0; corner < 4; ++corner) {
-      const uint32_t pixel = left[corner / 2] + (corner % 2) * (point.top / kFlag);
-      // Volatile keeps the load here: after AwaitPreviousKernel, and well before its use.
-      uint4 bits;
-      asm volatile("ld.global.nc.v4.u32 {%0, %1, %2, %3}, [%4];"
-                   : "=r"(bits.x), "=r"(bits.y), "=r"(bits.z), "=r"(bits.w)
-                   : "l"(first + uint64_t{pixel} * stride));
-      values[corner] = bits;
-    }
-    weights = point.weights;
-  }
-
-  __device__ __forceinline__ Vector<T> Blend() const {
-    using Unit = Packed<T>;
-    constexpr int kUnits = kVectorBytes / sizeof(Unit);
-    struct Units {
-      Unit at[kUnits];
-    };
-    Units sum;
-#pragma unroll
-    for (int corner = 0; corner < 4; ++corner) {
-      const auto units = BitCast<Units>(values[corner]);
-      const Unit weight = weights[corner];
-#pragma unroll
-      for (int i = 0; i < kUnits; ++i) {
-        sum.at[i] =
-            corner == 0 ? units.at[i] * weight : MultiplyAdd(units.at[i], weight, sum.at[i]);
-      }
-    }
-    return BitCast<Vector<T>>(sum);
-  }
-
-  uint4 values[4];
-  CornerWeights<T> weights;
-};
-
-// L1 serves two quads at once. Odd quads take a step's halves in reverse order, so that the two
-// never want the same banks.
-__device__ __forceinline__ bool Reversed() { return Patch::quad() % 2 == 1; }
-
-// A lane's share of a step: for each of its two rows, slot quad_lane of each half of the slots.
-// That is the shape of a tensor core's A operand, given permuted weights.
-template <typename T>
-struct Samples {
-  __device__ __forceinline__ Vector<T> At(int row, int half) const {
-    const uint4 same = turns[row][half];
-    const uint4 other = turns[row][1 - half];
-    const bool swap = Reversed();
-    return BitCast<Vector<T>>(uint4{swap ? other.x : same.x, swap ? other.y : same.y,
-                                    swap ? other.z : same.z, swap ? other.w : same.w});
-  }
-
-  uint4 turns[Patch::kRows][2];
-};
 
 // Samples a patch step by step, with the loads for `kRowsAhead` rows in flight between steps.
 // `kOnePoint` is the blocking's one_point().
 template <typename T, bool kOnePoint, int kRowsAhead>
 class Sampler {
  public:
+  static constexpr Role kRole = Role::kDeformable;
   using Table = SamplingTable<T, kOnePoint>;
+  using Storage = Table::Storage;
 
   __device__ __forceinline__ Sampler(const SliceParams& params, const Patch& patch,
-                                     Table::Storage& storage, int32_t block, int32_t first_step)
+                                     Storage& storage, int32_t block, int32_t first_step)
       : blocking_(params.blocking),
         piece_(patch.piece()),
         table_(params, patch, storage),
@@ -138,7 +73,7 @@ class Sampler {
     table_group_ = group;
 #pragma unroll
     for (int turn = 0; turn < 2; ++turn) {
-      const int slot = Patch::quad_lane() + ((turn == 1) != Reversed() ? Patch::kQuadLanes : 0);
+      const int slot = SlotOf(turn);
       const int32_t vector = StagedVector(slot);
       vectors_[turn] = Opaque(piece_.source + static_cast<uint32_t>(vector * kVectorBytes));
       entries_[turn] = table_.FirstEntry(slot, vector / blocking_.offset_group_vectors - group);

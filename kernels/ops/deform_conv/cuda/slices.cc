@@ -11,14 +11,17 @@ namespace {
 
 class Slicer {
  public:
-  explicit Slicer(const SliceLimits& limits) : limits_(limits) {}
+  explicit Slicer(const SliceLimits& limits) : limits_(limits) {
+    // Below 2^31 pixels, whatever the caller asked for.
+    limits_.staged_bytes = std::min(limits.staged_bytes, int64_t{1} << 34);
+  }
 
   void Add(int32_t item, const Extent& extent) {
     for (int64_t image = 0; image < extent.images;) {
       const int64_t count = std::min(extent.images - image, ImagesThatFit(extent));
       if (count > 0) {
         const auto images = static_cast<int32_t>(count);
-        Append({item, image, images, 0, images * extent.out_pixels(), 0, 0}, extent);
+        Append({item, extent, image, images, 0, images * extent.out_pixels(), 0, 0});
         image += count;
       } else if (!open_.pieces.empty()) {
         Close();
@@ -49,22 +52,22 @@ class Slicer {
     const int64_t part = RoundUp(CeilDiv(total, CeilDiv(total, limits_.rows)), 2);
     for (int64_t first = 0; first < total; first += part) {
       const auto positions = static_cast<int32_t>(std::min(part, total - first));
-      Append({item, image, 1, static_cast<int32_t>(first), positions, 0, 0}, extent);
+      Append({item, extent, image, 1, static_cast<int32_t>(first), positions, 0, 0});
       Close();
     }
   }
 
-  void Append(PiecePlan piece, const Extent& extent) {
+  void Append(PiecePlan piece) {
     piece.first_row = open_.rows;
     piece.staged_offset = open_.staged_bytes;
     open_.rows += piece.positions;
-    open_.staged_bytes += RoundUp(piece.images * ImageBytes(extent), kBufferAlignment);
+    open_.staged_bytes += RoundUp(piece.images * ImageBytes(piece.extent), kBufferAlignment);
     open_.pieces.push_back(piece);
   }
 
   void Close() { slices_.push_back(std::exchange(open_, {})); }
 
-  const SliceLimits limits_;
+  SliceLimits limits_;
   SlicePlan open_;
   std::vector<SlicePlan> slices_;
 };

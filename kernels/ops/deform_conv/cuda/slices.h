@@ -1,6 +1,8 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
+#include <functional>
 #include <span>
 #include <vector>
 
@@ -11,6 +13,7 @@ namespace deformd::conv::gpu {
 // Some whole images of one request, or some positions of one image.
 struct PiecePlan {
   int32_t item;
+  Extent extent;
   int64_t first_image;
   int32_t images;
   int32_t first_position;
@@ -36,5 +39,15 @@ struct SliceLimits {
 
 // Packs a batch, in order, into as few slices as the limits allow.
 std::vector<SlicePlan> CutIntoSlices(std::span<const Extent> batch, const SliceLimits& limits);
+
+// The most that any slice has of something, or 0 with no slices.
+template <typename Measure>
+int64_t Largest(std::span<const SlicePlan> slices, const Measure& measure) {
+  int64_t largest = 0;
+  for (const SlicePlan& slice : slices) {
+    largest = std::max<int64_t>(largest, std::invoke(measure, slice));
+  }
+  return largest;
+}
 
 }  // namespace deformd::conv::gpu
