@@ -73,7 +73,7 @@ struct Layouts {
     ABSL_RETURN_IF_ERROR(describe(&right, type, flipped ? shape.columns : depth,
                                   flipped ? depth : shape.columns, shape.right_stride));
     return describe(&sums, TypeOf(shape.sum_dtype), over_rows ? shape.width : rows, shape.columns,
-                    std::max(shape.sums_stride, shape.columns), shape.sums_apart);
+                    shape.columns, shape.sums_apart);
   }
 
   cublasLtMatrixLayoutOpaque_t left{};

@@ -29,9 +29,7 @@ struct GemmShape {
   int64_t columns;
   int64_t left_stride;  // Elements from one row to the next.
   int64_t right_stride;
-  // For sums with gaps: the elements from one row to the next, and from one product's to the next.
-  int64_t sums_stride = 0;
-  int64_t sums_apart = 0;
+  int64_t sums_apart = 0;  // Elements from one product's sums to the next, if they leave a gap.
 };
 
 struct GemmOperands {

@@ -42,8 +42,8 @@ int32_t SplitsFor(const BackwardParams& params, int32_t rows) {
   constexpr int64_t kTileSide = 128;
   constexpr int32_t kMinSplitRows = 256;
   const Blocking& blocking = params.blocking;
-  const int64_t tiles = int64_t{blocking.blocks} * CeilDiv(blocking.padded_outputs, kTileSide) *
-                        CeilDiv(params.row_width(), kTileSide);
+  const int64_t tiles = int64_t{blocking.blocks} * CeilDiv(params.sum_rows(), kTileSide) *
+                        CeilDiv(params.sum_columns(), kTileSide);
   const auto to_fill = static_cast<int32_t>(params.processors / tiles);
   const int32_t for_accuracy =
       params.layer.dtype == DType::kFloat32 ? CeilDiv(rows, kMaxSplitOperandTerms) : 1;

@@ -66,7 +66,7 @@ struct BackwardParams : LayerParams {
   PointLists lists = {};
 
   // Sums that later slices add to, in float32 or float64. Null if not needed.
-  void* weight_sums = nullptr;  // (blocks, splits, padded_outputs, row_width), but see below.
+  void* weight_sums = nullptr;  // (blocks, splits, sum_rows, sum_columns)
   void* bias_sums = nullptr;    // (bias_tiles, Co)
   int32_t bias_tiles = 0;
   void* input_sums = nullptr;  // One image of grad_input, while it is done in parts.
@@ -84,13 +84,15 @@ struct BackwardParams : LayerParams {
   DEFORMD_PORTABLE int32_t depth() const {
     return blocking.padded_outputs * (operand == Operand::kSplit ? 3 : 1);
   }
-  // Split operands leave two halves of weight sums, since one product takes both parts of the
-  // smaller operand. The halves lie side by side if that is the columns, and else stacked.
-  DEFORMD_PORTABLE bool halves_side_by_side() const {
-    return operand == Operand::kSplit && row_width() < blocking.padded_outputs;
+  // With split operands, the product for grad_weight takes both parts of grad_output, so its sums
+  // are twice as tall. Narrow columns give both their parts too; wide ones leave their low part to
+  // a second product.
+  DEFORMD_PORTABLE int32_t sum_rows() const {
+    return blocking.padded_outputs * (operand == Operand::kSplit ? 2 : 1);
   }
-  DEFORMD_PORTABLE int32_t weight_parts() const {
-    return splits * (operand == Operand::kSplit ? 2 : 1);
+  DEFORMD_PORTABLE int32_t sum_columns() const {
+    const bool both = operand == Operand::kSplit && row_width() < blocking.padded_outputs;
+    return row_width() * (both ? 2 : 1);
   }
   DEFORMD_PORTABLE int32_t row_width() const { return row_vectors * blocking.vector_channels; }
   DEFORMD_PORTABLE int32_t point_count() const { return piece.positions * mask_channels; }

@@ -75,8 +75,8 @@ void BackwardPass::ReserveMatrices(int64_t rows) {
   const int64_t sum_bytes = SizeOf(SumType(layer.dtype));
   params_.bias_tiles = static_cast<int32_t>(CeilDiv(rows, kArrangedRows));
   bias_sums_ = Reserve(wants_bias_, sum_bytes * layer.out_channels * params_.bias_tiles);
-  weight_sums_ = Reserve(wants_weight_, sum_bytes * blocking.blocks * params_.weight_parts() *
-                                            blocking.padded_outputs * params_.row_width());
+  weight_sums_ = Reserve(wants_weight_, sum_bytes * blocking.blocks * params_.splits *
+                                            params_.sum_rows() * params_.sum_columns());
 }
 
 absl::Status BackwardPass::ReserveLists(const PiecePlan& largest) {
@@ -127,16 +127,14 @@ absl::Status BackwardPass::PinProducts(int ordinal, int64_t rows) {
   shape.sum_dtype = SumType(dtype);
   shape.count *= params_.splits;
   shape.typical_rows /= params_.splits;
-  shape.width = params_.blocking.padded_outputs;
-  if (params_.operand == Operand::kSplit) {
-    const bool side_by_side = params_.halves_side_by_side();
-    shape.right_stride = 2 * shape.columns;
-    shape.sums_stride = (side_by_side ? 2 : 1) * shape.columns;
-    shape.sums_apart = 2 * shape.width * shape.columns;
-    ABSL_ASSIGN_OR_RETURN(weight_correction_, Gemm::Create(shape));
-    (side_by_side ? shape.columns : shape.width) *= 2;
-  }
+  shape.width = params_.sum_rows();
+  shape.columns = params_.sum_columns();
+  shape.right_stride *= params_.operand == Operand::kSplit ? 2 : 1;
+  shape.sums_apart = shape.width * shape.columns;
   ABSL_ASSIGN_OR_RETURN(weight_product_, Gemm::Create(shape));
+  if (shape.columns == shape.right_stride) return absl::OkStatus();
+  shape.width = params_.blocking.padded_outputs;
+  ABSL_ASSIGN_OR_RETURN(weight_correction_, Gemm::Create(shape));
   return absl::OkStatus();
 }
 
@@ -188,15 +186,10 @@ absl::Status BackwardPass::AddWeightSums(const BackwardParams& params, cudaStrea
   GemmOperands operands{params.arranged, params.columns, params.weight_sums,
                         params.rows / params.splits, !params.first_slice};
   if (!weight_correction_) return weight_product_->Run(operands, stream);
-  // One product takes the larger operand's high part, and the correction its low part.
-  const auto* const left_high = static_cast<const uint16_t*>(operands.left);
-  const auto* const right_low = static_cast<const uint16_t*>(operands.right);
-  const uint16_t* const right_high = right_low + params.row_width();
-  const bool side_by_side = params.halves_side_by_side();
-  operands.right = side_by_side ? right_low : right_high;
+  // A row of columns has its low parts first.
+  operands.right = static_cast<const uint16_t*>(operands.right) + params.row_width();
   ABSL_RETURN_IF_ERROR(weight_product_->Run(operands, stream));
-  operands.left = side_by_side ? left_high + params.blocking.padded_outputs : left_high;
-  operands.right = side_by_side ? right_high : right_low;
+  operands.right = params.columns;
   operands.accumulate = true;
   return weight_correction_->Run(operands, stream);
 }

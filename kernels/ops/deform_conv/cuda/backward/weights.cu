@@ -48,6 +48,8 @@ __global__ void __launch_bounds__(kThreads) Pad(const __grid_constant__ PadParam
 struct SumParams {
   BackwardParams slice;
   int32_t bias_blocks;
+  int32_t parts;  // The matrices in a block's weight sums.
+  Divisor32 parts_abreast;
   Divisor32 filter_blocks;   // Thread blocks for one output's weights.
   Divisor32 threads_across;  // Of those, over the weights. The rest divide the parts.
   Divisor32 taps;
@@ -85,11 +87,10 @@ __device__ __forceinline__ void SumWeights(const SumParams& sum, int32_t output,
   const int32_t first = run * across * kThreadWeights + ThreadIndex() % sum.threads_across;
   const int32_t filter_size = sum.group_channels * sum.taps.value();
   const int32_t block = output / sum.block_outputs;
-  const int64_t matrix = int64_t{blocking.padded_outputs} * params.row_width();
-  const bool side_by_side = params.halves_side_by_side();
-  const Wide<T>* const row =
-      static_cast<const Wide<T>*>(params.weight_sums) + matrix * block * params.weight_parts() +
-      int64_t{output % sum.block_outputs} * params.row_width() * (side_by_side ? 2 : 1);
+  const int64_t matrix = int64_t{blocking.padded_outputs} * params.sum_columns();
+  const Wide<T>* const row = static_cast<const Wide<T>*>(params.weight_sums) +
+                             matrix * block * (sum.parts / sum.parts_abreast) +
+                             int64_t{output % sum.block_outputs} * params.sum_columns();
   uint32_t columns[kThreadWeights];
 #pragma unroll
   for (int i = 0; i < kThreadWeights; ++i) {
@@ -101,11 +102,10 @@ __device__ __forceinline__ void SumWeights(const SumParams& sum, int32_t output,
   }
   Wide<T> totals[kThreadWeights] = {};
 #pragma unroll 4
-  for (int32_t part = ThreadIndex() / sum.threads_across; part < params.weight_parts();
+  for (int32_t part = ThreadIndex() / sum.threads_across; part < sum.parts;
        part += kThreads / sum.threads_across) {
-    const int64_t start = side_by_side
-                              ? (part & ~1) * matrix + int64_t{part & 1} * params.row_width()
-                              : part * matrix;
+    const int64_t start =
+        part / sum.parts_abreast * matrix + int64_t{part % sum.parts_abreast} * params.row_width();
 #pragma unroll
     for (int i = 0; i < kThreadWeights; ++i) totals[i] += row[start + columns[i]];
   }
@@ -157,15 +157,19 @@ cudaError_t LaunchPadWeights(const BackwardParams& params, const void* weight, v
 
 cudaError_t LaunchWeightGradients(const BackwardParams& params, cudaStream_t stream) {
   const Layer& layer = params.layer;
+  const int32_t abreast = params.sum_columns() / params.row_width();
+  const int32_t parts =
+      params.splits * (params.sum_rows() / params.blocking.padded_outputs) * abreast;
   constexpr int kThreadParts = 4;
   constexpr int kMostDown = 16;
-  const int down = std::min<int>(
-      std::bit_ceil<uint32_t>(CeilDiv(params.weight_parts(), kThreadParts)), kMostDown);
+  const int down = std::min<int>(std::bit_ceil<uint32_t>(CeilDiv(parts, kThreadParts)), kMostDown);
   const int across = kThreads / down;
   const int32_t filter_blocks =
       CeilDiv(layer.group_channels() * layer.taps(), across * kThreadWeights);
   const SumParams sum{.slice = params,
                       .bias_blocks = params.grad_bias == nullptr ? 0 : layer.out_channels,
+                      .parts = parts,
+                      .parts_abreast = Divisor32(abreast),
                       .filter_blocks = Divisor32(filter_blocks),
                       .threads_across = Divisor32(across),
                       .taps = Divisor32(layer.taps()),
