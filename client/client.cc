@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <future>
+#include <optional>
 #include <random>
 #include <utility>
 
@@ -9,6 +10,7 @@
 
 #include "client/transport/connection_pool.h"
 #include "client/transport/messages.h"
+#include "kernels/core/error.h"
 #include "proto/convert.h"
 
 namespace deformd {
@@ -26,6 +28,45 @@ absl::Duration Jitter(absl::Duration wait) {
   return wait * std::uniform_real_distribution(1.0, 2.0)(random);
 }
 
+// Decides whether and when a call that failed is tried again.
+class Retries {
+ public:
+  Retries(const CallOptions& options, const transport::Terms& terms)
+      : terms_(terms),
+        busy_until_(absl::Now() + options.retry_for),
+        max_failovers_(options.failovers) {}
+
+  std::optional<absl::Time> NextTry(const absl::Status& status) {
+    if (terms_.caller_stop.stop_requested() || terms_.client_stop.stop_requested()) return {};
+    // Nobody here cancelled the call, so a server that was stopping did.
+    const bool gone = absl::IsUnavailable(status) || absl::IsCancelled(status);
+    if (!gone && !absl::IsResourceExhausted(status)) return {};
+    const absl::Time next = absl::Now() + Jitter(std::max(backoff_, RetryHintOf(status)));
+    // Few tries, since a request might be what fells its servers, yet time for a new DNS answer.
+    backoff_ = std::min((gone ? 3 : 2) * backoff_, kLongestBackoff);
+    if (next >= terms_.deadline || (gone ? failovers_ >= max_failovers_ : next >= busy_until_)) {
+      return {};
+    }
+    failovers_ += gone;
+    return next;
+  }
+
+  int failovers() const { return failovers_; }
+
+ private:
+  const transport::Terms& terms_;
+  const absl::Time busy_until_;
+  const int max_failovers_;
+  int failovers_ = 0;
+  absl::Duration backoff_ = kFirstBackoff;
+};
+
+absl::Status CheckId(const CallOptions& options) {
+  if (IsRequestId(options.request_id)) return absl::OkStatus();
+  return InvalidArgument("the request id is ", Quote(options.request_id), ", expected at most ",
+                         kMaxRequestIdLength, " printable ASCII characters with no space");
+}
+
 // Calls `start` with a callback, and waits for what that is given.
 template <typename T, typename Start>
 absl::StatusOr<T> Await(const Start& start) {
@@ -39,14 +80,15 @@ absl::StatusOr<T> Await(const Start& start) {
 
 }  // namespace
 
-// One request, sent again where the server asks for its weights, for a stream or for patience.
+// One request, sent again where the server asks for its weights, for a stream or for patience, or
+// is unavailable.
 class Client::Call {
  public:
   Call(transport::ConnectionPool& pool, Request request, const CallOptions& options, OnReply done)
       : lease_(pool, options),
         request_(std::move(request)),
         high_priority_(options.high_priority),
-        last_try_(std::min(absl::Now() + options.retry_for, lease_.terms().deadline)),
+        retries_(options, lease_.terms()),
         done_(std::move(done)) {}
 
   static void Send(std::unique_ptr<Call> call) {
@@ -65,9 +107,9 @@ class Client::Call {
   static void Continue(std::unique_ptr<Call> call, absl::StatusOr<Reply> reply) {
     if (call->PrepareResend(reply.status())) {
       Send(std::move(call));
-    } else if (const absl::Time next = call->NextTry(reply.status()); next < call->last_try_) {
+    } else if (const auto next = call->retries_.NextTry(reply.status())) {
       const transport::Terms& terms = call->lease_.terms();
-      transport::WaitUntil(next, terms,
+      transport::WaitUntil(*next, terms,
                            [call = std::move(call)]() mutable { Send(std::move(call)); });
     } else {
       call->Finish(std::move(reply));
@@ -78,25 +120,17 @@ class Client::Call {
     v1::RunRequest message = transport::EncodeRequest(request_, high_priority_);
     omitted_weights_ = false;
     for (const auto& [name, weight] : request_.weights) {
-      const bool omit = !missed_ && weight.state_->cached;
+      const bool omit = !missed_ && weight.state_->guess.cached();
       omitted_weights_ = omitted_weights_ || omit;
       transport::EncodeWeight(name, weight, !omit, message);
     }
     return message;
   }
 
-  // When to try a busy server again, or never.
-  absl::Time NextTry(const absl::Status& status) {
-    if (!absl::IsResourceExhausted(status)) return absl::InfiniteFuture();
-    const absl::Duration wait = Jitter(std::max(backoff_, RetryHintOf(status)));
-    backoff_ = std::min(2 * backoff_, kLongestBackoff);
-    return absl::Now() + wait;
-  }
-
   bool PrepareResend(const absl::Status& status) {
     if (absl::IsFailedPrecondition(status) && omitted_weights_) {
       // Calls that start meanwhile carry the weights too, which spares them a resend.
-      SetCached(false);
+      for (const auto& [name, weight] : request_.weights) weight.state_->guess.OnMiss();
       missed_ = true;
       return true;
     }
@@ -106,7 +140,8 @@ class Client::Call {
 
   void Finish(absl::StatusOr<Reply> reply) {
     if (reply.ok()) {
-      SetCached(true);
+      for (const auto& [name, weight] : request_.weights) weight.state_->guess.OnSuccess();
+      reply->failovers = retries_.failovers();
       const absl::Status complete = transport::CheckOutputs(request_, *reply);
       if (!complete.ok()) reply = complete;
     }
@@ -114,16 +149,11 @@ class Client::Call {
     done_(std::move(reply));
   }
 
-  void SetCached(bool cached) const {
-    for (const auto& [name, weight] : request_.weights) weight.state_->cached = cached;
-  }
-
   transport::Lease lease_;
   const Request request_;
   const bool high_priority_;
-  const absl::Time last_try_;
+  Retries retries_;
   OnReply done_;
-  absl::Duration backoff_ = kFirstBackoff;
   bool streamed_ = false;
   bool missed_ = false;
   bool omitted_weights_ = false;
@@ -139,7 +169,9 @@ absl::StatusOr<Reply> Client::Run(Request request, const CallOptions& options) {
 }
 
 void Client::RunAsync(Request request, const CallOptions& options, OnReply done) {
-  if (const absl::Status sendable = transport::CheckText(request); !sendable.ok()) {
+  absl::Status sendable = transport::CheckText(request);
+  sendable.Update(CheckId(options));
+  if (!sendable.ok()) {
     done(sendable);
     return;
   }
@@ -147,9 +179,17 @@ void Client::RunAsync(Request request, const CallOptions& options, OnReply done)
 }
 
 absl::StatusOr<ServerInfo> Client::Describe(const CallOptions& options) {
+  ABSL_RETURN_IF_ERROR(CheckId(options));
   const transport::Lease lease(*pool_, options);
-  return Await<ServerInfo>(
-      [&](auto done) { lease.connection().Describe(lease.terms(), std::move(done)); });
+  for (Retries retries(options, lease.terms());;) {
+    absl::StatusOr<ServerInfo> info = Await<ServerInfo>(
+        [&](auto done) { lease.connection().Describe(lease.terms(), std::move(done)); });
+    const std::optional<absl::Time> next = retries.NextTry(info.status());
+    if (!next) return info;
+    Await<bool>([&](auto done) {
+      transport::WaitUntil(*next, lease.terms(), std::bind_front(std::move(done), true));
+    }).IgnoreError();
+  }
 }
 
 }  // namespace deformd

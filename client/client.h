@@ -21,7 +21,8 @@ class Client {
  public:
   using OnReply = absl::AnyInvocable<void(absl::StatusOr<Reply>)>;
 
-  // `address` is HOST:PORT or unix:PATH. Connecting waits for the first call.
+  // `address` is HOST:PORT, unix:PATH or ipv4:IP:PORT,IP:PORT. Calls take turns over a name's or a
+  // list's replicas. Connecting waits for the first call.
   explicit Client(std::string address, const ClientOptions& options = {});
 
   Client(const Client&) = delete;

@@ -2,8 +2,11 @@
 
 #include <cstdint>
 #include <stop_token>
+#include <string>
 
 #include <absl/time/time.h>
+
+#include "client/credentials.h"
 
 namespace deformd {
 
@@ -16,6 +19,7 @@ struct ClientOptions {
   absl::Duration share_timeout = absl::Seconds(30);
   // How much memory of released outputs to keep for later ones of the same size.
   int64_t max_spare_bytes = int64_t{256} << 20;
+  Credentials credentials = {};
 };
 
 struct CallOptions {
@@ -26,6 +30,10 @@ struct CallOptions {
   bool high_priority = false;
   // How long to keep trying a busy server, within the timeout. Zero tries once.
   absl::Duration retry_for = absl::Minutes(1);
+  // How often to send the request again, to the next replica, when a server is unavailable.
+  int failovers = 5;
+  // The call's name in the server's log: up to 128 printable ASCII characters, with no space.
+  std::string request_id = {};
 };
 
 }  // namespace deformd

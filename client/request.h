@@ -49,6 +49,7 @@ struct Reply {
   ByName<HostTensor> outputs;
   ByName<TensorSpec> shared_outputs;  // Those that are where the request asked.
   Timing timing;
+  int failovers = 0;  // How often the request was sent again because a server was unavailable.
 };
 
 }  // namespace deformd

@@ -1,10 +1,10 @@
 #pragma once
 
-#include <atomic>
 #include <cstddef>
 #include <memory>
 #include <span>
 
+#include "client/cache_guess.h"
 #include "kernels/core/digest.h"
 #include "kernels/core/host_tensor.h"
 
@@ -27,8 +27,7 @@ class WeightHandle {
   struct State {
     HostTensor tensor;
     Digest digest;
-    // Whether the last server to answer had the bytes. A wrong guess costs only time.
-    mutable std::atomic<bool> cached = false;
+    mutable CacheGuess guess = {};
   };
 
   std::shared_ptr<const State> state_;

@@ -11,8 +11,9 @@ add_custom_command(
 add_custom_target(deformd_generated DEPENDS ${generated})
 
 deformd_library(proto
-  SOURCES convert.cc ${generated}
-  PUBLIC absl::cord absl::time deformd::core gRPC::grpc++ protobuf::libprotobuf)
+  SOURCES convert.cc credential_files.cc ${generated}
+  PUBLIC absl::cord absl::time deformd::core gRPC::grpc++ protobuf::libprotobuf
+  PRIVATE OpenSSL::Crypto)
 add_dependencies(deformd_proto deformd_generated)
 target_include_directories(deformd_proto SYSTEM PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_BINARY_DIR}>)
 install(FILES deformd/v1/deformd.proto DESTINATION share/deformd/proto/deformd/v1 COMPONENT programs)

@@ -5,6 +5,7 @@
 #include <random>
 
 #include <absl/functional/overload.h>
+#include <absl/strings/ascii.h>
 
 #include "kernels/core/error.h"
 
@@ -130,6 +131,10 @@ grpc::Status ToGrpc(const absl::Status& status) {
 
 absl::Status FromGrpc(const grpc::Status& status) {
   return {static_cast<absl::StatusCode>(status.error_code()), status.error_message()};
+}
+
+bool IsRequestId(std::string_view text) {
+  return text.size() <= kMaxRequestIdLength && std::ranges::all_of(text, absl::ascii_isgraph);
 }
 
 void SetRetryHint(absl::Duration wait, absl::Status& status) {

@@ -48,6 +48,16 @@ absl::Status FromGrpc(const grpc::Status& status);
 // The trailer in which a call carries its retry hint, in milliseconds.
 inline constexpr char kRetryTrailer[] = "grpc-retry-pushback-ms";
 
+// The header in which a client may name its call for the server's log. The trailer has the name.
+inline constexpr char kRequestIdHeader[] = "x-request-id";
+inline constexpr size_t kMaxRequestIdLength = 128;
+
+// Whether `text` is short, and plain enough for a header.
+bool IsRequestId(std::string_view text);
+
+// After this much silence a client with calls in flight checks that its server is still there.
+inline constexpr int kKeepaliveMilliseconds = 10'000;
+
 // A status can say how long to wait before trying again. Zero is no hint.
 void SetRetryHint(absl::Duration wait, absl::Status& status);
 absl::Duration RetryHintOf(const absl::Status& status);

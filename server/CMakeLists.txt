@@ -1,5 +1,7 @@
 add_subdirectory(batching)
 add_subdirectory(engine)
+add_subdirectory(lifecycle)
+add_subdirectory(security)
 add_subdirectory(metrics)
 add_subdirectory(rpc)
 add_subdirectory(inference)

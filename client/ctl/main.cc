@@ -7,6 +7,7 @@
 #include <absl/log/initialize.h>
 
 #include "client/cli/cli.h"
+#include "client/cli/credential_flags.h"
 #include "client/ctl/commands.h"
 #include "kernels/core/error.h"
 #include "kernels/core/version.h"
@@ -17,6 +18,7 @@ namespace {
 struct Flags {
   std::string server = "127.0.0.1:8001";
   std::string timeout = "inf";
+  CredentialOptions credentials;
   RunArguments run;
   std::optional<std::string> described_op;
 };
@@ -27,6 +29,7 @@ void AddServerOptions(CLI::App& command, Flags& flags) {
   command
       .add_option("--timeout", flags.timeout, "How long to wait, as 500ms, 10s or 2m [no limit]")
       ->option_text("TIME");
+  cli::AddCredentialFlags(command, flags.credentials);
 }
 
 void AddList(CLI::App& command, const char* name, std::vector<std::string>& values,
@@ -56,7 +59,8 @@ absl::StatusOr<std::string> Execute(const Flags& flags, bool run) {
                            ", expected a positive time with a unit, as 500ms or 10s");
   }
   ABSL_RETURN_IF_ERROR(cli::CheckAddress(flags.server));
-  Client client(flags.server);
+  ABSL_ASSIGN_OR_RETURN(const Credentials credentials, Credentials::Load(flags.credentials));
+  Client client(flags.server, {.credentials = credentials});
   return run ? RunCommand(client, options, flags.run)
              : OpsCommand(client, options, flags.described_op);
 }

@@ -163,7 +163,7 @@ class StepRunner {
     int64_t bytes = BytesOf(call.variant->request.inputs) + BytesOf(reply->outputs);
     for (const auto& [name, spec] : reply->shared_outputs) bytes += spec.bytes();
     const Success success{latency, PhasesOf(reply->timing, latency), reply->timing.batch_size,
-                          bytes};
+                          bytes, reply->failovers};
     if (!call.check || (server.shared && !server.shared->IsTrusted(call.slot))) return success;
     if (server.shared) {
       ABSL_ASSIGN_OR_RETURN(reply->outputs,

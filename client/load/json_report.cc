@@ -19,6 +19,7 @@ Json TallyJson(const Tally& tally, const Step& step) {
                {"max_ms", tally.latency.Quantile(1)},
                {"mean_batch_size", tally.mean_batch_size()},
                {"succeeded", tally.succeeded()},
+               {"resent", tally.resent},
                {"failed", tally.failed}};
   const PhaseTimes means = tally.mean_phases();
   for (size_t phase = 0; phase < kPhases.size(); ++phase) {

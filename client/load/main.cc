@@ -12,6 +12,7 @@
 #include <unistd.h>
 
 #include "client/cli/cli.h"
+#include "client/cli/credential_flags.h"
 #include "client/files/staged_file.h"
 #include "client/load/report.h"
 #include "client/load/run.h"
@@ -28,6 +29,7 @@ std::atomic<bool> interrupt = false;
 
 struct Flags {
   RunOptions run;
+  CredentialOptions credentials;
   std::vector<int> concurrencies = {1};
   std::vector<double> rates;
   std::string arrivals = "constant";
@@ -140,6 +142,7 @@ absl::Status Complete(Flags& flags) {
     if (poisson) return InvalidArgument("--arrivals needs --rate or --p99-limit");
     for (const int calls : flags.concurrencies) run.paces.push_back({.concurrency = calls});
   }
+  ABSL_ASSIGN_OR_RETURN(run.client.credentials, Credentials::Load(flags.credentials));
   // A bad path should not cost a whole run.
   for (const std::string& path : {flags.json, flags.html}) {
     if (path.empty()) continue;
@@ -197,6 +200,7 @@ int Main(int argc, char** argv) {
   Flags flags;
   AddTrafficFlags(app, flags.run.traffic);
   AddLoadFlags(app, flags);
+  cli::AddCredentialFlags(app, flags.credentials);
   try {
     app.parse(argc, argv);
   } catch (const CLI::Success& help_or_version) {

@@ -35,6 +35,7 @@ double Histogram::Quantile(double fraction) const {
 
 void Tally::Add(const Success& success) {
   latency.Add(success.latency);
+  resent += success.failovers > 0;
   for (size_t phase = 0; phase < kPhases.size(); ++phase)
     phase_sums[phase] += success.phases[phase];
   launches += 1.0 / std::max(success.batch_size, 1);

@@ -44,6 +44,7 @@ struct Success {
   PhaseTimes phases = {};
   int batch_size = 1;
   int64_t bytes = 0;  // Of inputs and outputs, weights apart.
+  int failovers = 0;
 };
 
 // The outcomes of a set of requests.
@@ -59,6 +60,7 @@ struct Tally {
   double launches = 0;
   int64_t bytes = 0;
   int64_t failed = 0;
+  int64_t resent = 0;  // Those that succeeded only after a server was unavailable.
 };
 
 // How often something went wrong, and what was said the first time.

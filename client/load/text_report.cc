@@ -132,6 +132,7 @@ std::vector<std::string> Warnings(const Results& results) {
     }
     if (step.hit_in_flight_limit) warn("requests had to wait for room under --max-in-flight.");
     if (step.unsent > 0) warn("time ran out with ", step.unsent, " requests unsent.");
+    if (step.all.resent > 0) warn(step.all.resent, " were resent after a server was unavailable.");
     for (const auto& [code, error] : step.errors) {
       warn(error.count, " failed with ", code, "; the first: ", error.first);
     }

@@ -3,11 +3,28 @@
 #include <algorithm>
 #include <limits>
 
+#include <absl/strings/match.h>
 #include <absl/strings/str_cat.h>
 #include <grpcpp/create_channel.h>
-#include <grpcpp/security/credentials.h>
+
+#include "proto/convert.h"
 
 namespace deformd::transport {
+namespace {
+
+// gRPC's account of a failed connection has the cause at its end.
+std::string WhyNoConnection(std::string_view account) {
+  const std::string_view cause = account.substr(account.rfind(": ") + 2);
+  if (absl::StrContains(account, "andshake") || absl::StrContains(account, "Verification")) {
+    return absl::StrCat("the TLS handshake failed: ", cause);
+  }
+  // A server that turns a handshake down just hangs up.
+  const bool dropped = cause == "Socket closed" || absl::StrContains(cause, "reset by peer") ||
+                       absl::StrContains(cause, "Broken pipe");
+  return absl::StrCat(cause, dropped ? "; it may need TLS or a client certificate" : "");
+}
+
+}  // namespace
 
 std::shared_ptr<grpc::Channel> OpenChannel(const std::string& address,
                                            const ClientOptions& options) {
@@ -24,11 +41,20 @@ std::shared_ptr<grpc::Channel> OpenChannel(const std::string& address,
   // A server that comes back is found within a second, not gRPC's two minutes.
   arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
   arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 1000);
-  return grpc::CreateCustomChannel(address, grpc::InsecureChannelCredentials(), arguments);
+  // Calls take turns over all of a name's addresses. It is looked up again when a connection ends,
+  // which gRPC would do only every 30 s: longer than a rollout may leave the old ones alive.
+  arguments.SetLoadBalancingPolicyName("round_robin");
+  arguments.SetInt(GRPC_ARG_DNS_MIN_TIME_BETWEEN_RESOLUTIONS_MS, 1000);
+  // A host that vanishes closes no connection. Servers allow pings this often.
+  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, kKeepaliveMilliseconds);
+  if (const std::string name = options.credentials.server_name(); !name.empty()) {
+    arguments.SetSslTargetNameOverride(name);
+  }
+  return grpc::CreateCustomChannel(address, options.credentials.ForChannel(address), arguments);
 }
 
 absl::Status Explain(std::string_view address, const absl::Status& status) {
-  std::string_view cause = status.message();
+  std::string cause(status.message());
   std::string_view what = "failed";
   switch (status.code()) {
     case absl::StatusCode::kInvalidArgument:
@@ -41,10 +67,10 @@ absl::Status Explain(std::string_view address, const absl::Status& status) {
           absl::StrCat("the server at ", address, " gave no result within the timeout"));
     case absl::StatusCode::kUnavailable:
       what = "is unavailable";
-      // gRPC's account of a failed connection has the cause at its end.
-      if (const size_t last = cause.rfind(": "); cause.starts_with("failed to connect")) {
-        cause.remove_prefix(last == std::string_view::npos ? 0 : last + 2);
-      }
+      if (cause.starts_with("connections to all backends failing")) cause = WhyNoConnection(cause);
+      break;
+    case absl::StatusCode::kUnauthenticated:
+      what = "refused the call";
       break;
     case absl::StatusCode::kUnimplemented:
       if (cause.empty()) cause = "it does not offer deformd's service";

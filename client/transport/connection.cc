@@ -28,6 +28,7 @@ class Exchange {
         on_caller_stop_(terms.caller_stop, Cancel{&context_}),
         on_client_stop_(terms.client_stop, Cancel{&context_}) {
     context_.set_deadline(absl::ToChronoTime(terms.deadline));
+    if (!terms.request_id.empty()) context_.AddMetadata(kRequestIdHeader, terms.request_id);
   }
   virtual ~Exchange() = default;
 

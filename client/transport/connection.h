@@ -23,6 +23,7 @@ struct Terms {
   absl::Time deadline;
   std::stop_token caller_stop;
   std::stop_token client_stop;
+  std::string request_id;
 };
 
 template <typename T>

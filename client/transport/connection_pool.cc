@@ -20,7 +20,9 @@ void ConnectionPool::CancelAndWait() {
 }
 
 Lease::Lease(ConnectionPool& pool, const CallOptions& options)
-    : pool_(pool), terms_{absl::Now() + options.timeout, options.stop, pool.closing_.get_token()} {
+    : pool_(pool),
+      terms_{absl::Now() + options.timeout, options.stop, pool.closing_.get_token(),
+             options.request_id} {
   const std::scoped_lock lock(pool_.mutex_);
   slot_ = &*std::ranges::min_element(pool_.slots_, {}, &ConnectionPool::Slot::load);
   if (!slot_->connection)

@@ -1,5 +1,6 @@
 deformd_library(workloads
-  SOURCES deform_conv_workload.cc pad_workload.cc pooling_workload.cc random_tensors.cc workload.cc
+  SOURCES deform_conv_workload.cc pad_workload.cc pooling_workload.cc random_tensors.cc samples.cc
+    workload.cc
   PUBLIC deformd::core nlohmann_json::nlohmann_json
   PRIVATE absl::random_distributions)
 

@@ -26,8 +26,9 @@ absl::StatusOr<std::unique_ptr<Engine>> Engine::Create(Device& device, Observer&
                                                        const EngineOptions& options) {
   ABSL_ASSIGN_OR_RETURN(const MemoryLimits limits, DivideMemory(device, options.cache_bytes));
   ABSL_ASSIGN_OR_RETURN(std::unique_ptr<Stream> weights_stream, device.CreateStream());
-  std::unique_ptr<Engine> engine(
-      new Engine(device, observer, limits, options, std::move(weights_stream)));
+  ABSL_ASSIGN_OR_RETURN(std::unique_ptr<Stream> probe_stream, device.CreateStream());
+  std::unique_ptr<Engine> engine(new Engine(device, observer, limits, options,
+                                            std::move(weights_stream), std::move(probe_stream)));
   const int lanes = options.lanes > 0 ? options.lanes : DefaultLanes(device);
   for (int index = 0; index < lanes; ++index) {
     ABSL_ASSIGN_OR_RETURN(Lane lane, Lane::Create(device, engine->weights_));
@@ -39,13 +40,15 @@ absl::StatusOr<std::unique_ptr<Engine>> Engine::Create(Device& device, Observer&
 }
 
 Engine::Engine(Device& device, Observer& observer, const MemoryLimits& limits,
-               const EngineOptions& options, std::unique_ptr<Stream> weights_stream)
+               const EngineOptions& options, std::unique_ptr<Stream> weights_stream,
+               std::unique_ptr<Stream> probe_stream)
     : device_(device),
       observer_(observer),
       limits_(limits),
       max_work_(options.max_work),
       admission_(device, limits, options.max_work),
       weights_(device, std::move(weights_stream), limits.cache_bytes),
+      watch_(device.info(), std::move(probe_stream), options.watch),
       queue_(options.batch) {}
 
 Engine::~Engine() {
@@ -64,6 +67,7 @@ absl::StatusOr<Plan> Engine::PlanFor(std::string_view op, const ByName<TensorSpe
 absl::StatusOr<Ticket> Engine::Submit(std::unique_ptr<Request> request, Urgency urgency,
                                       OnReply on_reply) {
   ABSL_RETURN_IF_ERROR(admission_.Seal(*request));
+  ABSL_ASSIGN_OR_RETURN(on_reply, watch_.Cover(std::move(on_reply)));
   BatchQueue::Entry entry{request->batch_key, request->batch_bytes(), urgency.priority,
                           urgency.deadline};
   std::unique_lock lock(mutex_);
@@ -163,17 +167,17 @@ absl::StatusOr<Lane::Outcome> Engine::RunOnDevice(Lane& lane, std::span<const Re
   std::unique_lock turn(turnstile_);
   std::shared_lock shared(device_access_);
   turn.unlock();
-  absl::StatusOr<Lane::Outcome> outcome = lane.Run(batch, pause);
+  absl::StatusOr<Lane::Outcome> outcome = watch_.Run(lane, batch, pause);
   shared.unlock();
   if (batch.size() > 1 || !absl::IsResourceExhausted(outcome.status())) return outcome;
 
   // Other batches or idle weights may hold the memory that this request lacks.
   turn.lock();
   const std::scoped_lock alone(device_access_);
-  outcome = lane.Run(batch, pause);
+  outcome = watch_.Run(lane, batch, pause);
   if (!absl::IsResourceExhausted(outcome.status())) return outcome;
   weights_.EvictUnused();
-  return lane.Run(batch, pause);
+  return watch_.Run(lane, batch, pause);
 }
 
 void Engine::Complete(std::span<Job> jobs, absl::Time start, Lane::Outcome outcome) {
@@ -216,7 +220,7 @@ void Engine::RunSmallBatches(Worker& worker, absl::Time until) {
     if (batch.empty()) return;
     const absl::Time start = absl::Now();
     // This thread already has access to the device, and cannot wait for memory that it holds.
-    absl::StatusOr<Lane::Outcome> outcome = worker.side_lane.Run(RequestsOf(batch));
+    absl::StatusOr<Lane::Outcome> outcome = watch_.Run(worker.side_lane, RequestsOf(batch));
     if (outcome.ok()) {
       Complete(batch, start, *std::move(outcome));
     } else {

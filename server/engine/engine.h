@@ -12,6 +12,7 @@
 
 #include "server/batching/batch_queue.h"
 #include "server/engine/admission.h"
+#include "server/engine/device_watch.h"
 #include "server/engine/lane.h"
 
 namespace deformd::server {
@@ -21,6 +22,7 @@ struct EngineOptions {
   int64_t cache_bytes = 0;  // 0 for an eighth of the smaller pool.
   int lanes = 0;            // Batches in flight; 0 for one on a CPU and three on a GPU.
   double max_work = 1e14;   // Multiply-adds in one request.
+  WatchOptions watch = {};
 };
 
 struct EngineStats {
@@ -72,6 +74,7 @@ class Engine {
   const MemoryLimits& limits() const { return limits_; }
   double max_work() const { return max_work_; }
   EngineStats stats() const;
+  const DeviceWatch& watch() const { return watch_; }
 
  private:
   struct Job {
@@ -94,7 +97,8 @@ class Engine {
   };
 
   Engine(Device& device, Observer& observer, const MemoryLimits& limits,
-         const EngineOptions& options, std::unique_ptr<Stream> weights_stream);
+         const EngineOptions& options, std::unique_ptr<Stream> weights_stream,
+         std::unique_ptr<Stream> probe_stream);
 
   void Serve(Worker worker);
   // Ends the requests that have expired and takes the next batch, releasing `lock`.
@@ -117,6 +121,7 @@ class Engine {
   const double max_work_;
   Admission admission_;
   PackedWeights weights_;
+  DeviceWatch watch_;
 
   mutable std::mutex mutex_;  // Guards the members down to `stopping_`.
   std::condition_variable wake_;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <string_view>
 
 #include <absl/status/status.h>
 #include <absl/time/time.h>
@@ -32,6 +33,9 @@ struct RequestReport {
   Timing timing;  // Only if it succeeded.
   int64_t received_bytes;
   int64_t sent_bytes;
+  // These two last only until OnRequest returns.
+  std::string_view id = {};
+  std::string_view error = {};
 };
 
 // Hears of finished work, from many threads at once, before the client does. This one ignores it.

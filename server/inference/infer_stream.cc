@@ -30,8 +30,16 @@ class InferStream final : public StreamReactor {
           absl::StrCat("the server is busy: all of its ", limit, " streams are open"));
     }
     // gRPC's shutdown would wait for idle streams, which only their clients end.
-    on_drain_.emplace(context_.draining.get_token(), [this] { Drain(); });
+    on_drain_.emplace(context_.draining.get_token(), [this] { Drain(ShuttingDown()); });
+    age_alarm_ = context_.frontend.WhenOld(std::weak_ptr(self_));
     const std::scoped_lock lock(mutex_);
+    Pump();
+  }
+
+  // Reads no more, and ends with `reason` once every request has its answer.
+  void Drain(const absl::Status& reason) {
+    const std::scoped_lock lock(mutex_);
+    if (!ending_) ending_ = reason;
     Pump();
   }
 
@@ -86,9 +94,9 @@ class InferStream final : public StreamReactor {
     turns_.push_back(turn);
     lock.unlock();
     // The turn waits in the queue until it has its answer.
-    const std::shared_ptr<Call> call =
-        StartInference(context_, std::move(message), absl::FromChrono(rpc_.deadline()),
-                       std::bind_front(&InferStream::Deliver, self_, turn.get()));
+    const std::shared_ptr<Call> call = StartInference(
+        context_, std::move(message), {.deadline = absl::FromChrono(rpc_.deadline()), .id = id_},
+        std::bind_front(&InferStream::Deliver, self_, turn.get()));
     lock.lock();
     turn->call = call;
     if (!given_up_) return;
@@ -99,12 +107,6 @@ class InferStream final : public StreamReactor {
   void Deliver(Turn* turn, Answer answer) {
     const std::scoped_lock lock(mutex_);
     turn->answer = std::move(answer);
-    Pump();
-  }
-
-  void Drain() {
-    const std::scoped_lock lock(mutex_);
-    if (!ending_) ending_ = ShuttingDown();
     Pump();
   }
 
@@ -159,8 +161,10 @@ class InferStream final : public StreamReactor {
 
   Context& context_;
   grpc::CallbackServerContext& rpc_;
+  const std::string id_ = NameCall(rpc_);
   const bool ends_on_failure_;
   std::shared_ptr<InferStream> self_;
+  std::unique_ptr<grpc::Alarm> age_alarm_;
   grpc::ByteBuffer incoming_;
   grpc::ByteBuffer outgoing_;
 

@@ -15,7 +15,8 @@ class InferUnary final : public grpc::ServerUnaryReactor {
   // The call keeps itself alive until gRPC is done with it.
   void Start(std::shared_ptr<InferUnary> self, absl::Cord request) {
     self_ = std::move(self);
-    call_ = StartInference(context_, std::move(request), absl::FromChrono(rpc_.deadline()),
+    call_ = StartInference(context_, std::move(request),
+                           {.deadline = absl::FromChrono(rpc_.deadline()), .id = NameCall(rpc_)},
                            [this](const Answer& answer) { Deliver(answer); });
   }
 

@@ -49,7 +49,7 @@ std::shared_ptr<Call> StartFromCache(Frontend& frontend, const Call::Terms& term
 
 }  // namespace
 
-std::shared_ptr<Call> StartInference(Context& context, absl::Cord message, absl::Time deadline,
+std::shared_ptr<Call> StartInference(Context& context, absl::Cord message, Call::Terms terms,
                                      std::function<void(Answer)> on_answer) {
   const absl::Time arrival = absl::Now();
   InferRequest request;
@@ -63,7 +63,10 @@ std::shared_ptr<Call> StartInference(Context& context, absl::Cord message, absl:
                            : WithContext(op->schema.name, translated.status());
   }();
 
-  const Call::Terms terms{std::min(deadline, arrival + TimeoutOf(request.head))};
+  terms.deadline = std::min(terms.deadline, arrival + TimeoutOf(request.head));
+  if (const std::string_view id = request.head.id(); !id.empty()) {
+    absl::StrAppend(&terms.id, "/", id.substr(0, kMaxRequestIdLength));
+  }
   const auto on_result = [&context, op, arrival, id = std::string(request.head.id()),
                           on_answer =
                               std::move(on_answer)](const absl::StatusOr<v1::RunResponse>& result) {

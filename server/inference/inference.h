@@ -9,18 +9,18 @@
 
 #include "server/inference/statistics.h"
 #include "server/rpc/call.h"
+#include "server/security/gate.h"
 
 namespace deformd::server::oip {
 
 // What the protocol's calls share.
 struct Context {
   Statistics statistics = {};
+  std::atomic<bool> ready = true;
   std::stop_source draining = {};
   std::atomic<int> open_streams = 0;
   Frontend frontend;  // Last, so that its alarms end first.
 };
-
-inline absl::Status ShuttingDown() { return absl::UnavailableError("the server is shutting down"); }
 
 struct Answer {
   absl::Status status;
@@ -29,7 +29,7 @@ struct Answer {
 
 // Runs an encoded ModelInferRequest as a native call, which the result can abort. `on_answer` is
 // called once, on any thread, and perhaps before this returns.
-std::shared_ptr<Call> StartInference(Context& context, absl::Cord message, absl::Time deadline,
+std::shared_ptr<Call> StartInference(Context& context, absl::Cord message, Call::Terms terms,
                                      std::function<void(Answer)> on_answer);
 
 }  // namespace deformd::server::oip

@@ -22,7 +22,7 @@ class ListedService final : public InferenceService {
   explicit ListedService(const Frontend& native)
       : context_{
             .frontend = {native.engine, native.max_message_bytes, native.max_streams,
-                         native.stall_timeout,
+                         native.stall_timeout, native.max_stream_age,
                          RegionRegistry(native.engine.device().info(), native.regions.options())}} {
     for (const oip::Query& query : oip::Queries()) {
       AddUnary(query.method, [this, query](auto& rpc, ByteBuffer& request, ByteBuffer& response) {
@@ -37,6 +37,7 @@ class ListedService final : public InferenceService {
             [this](CallbackServerContext* rpc) { return oip::StartStreamInfer(context_, *rpc); }));
   }
 
+  void SetUnready() override { context_.ready = false; }
   void Drain() override { context_.draining.request_stop(); }
 
  private:

@@ -14,7 +14,9 @@ class InferenceService : public grpc::Service {
   // It has the engine and the limits of `native`, and shared regions of its own.
   static std::unique_ptr<InferenceService> Create(const Frontend& native);
 
-  // Turns unready, refuses new requests, and ends each stream once its others are answered.
+  virtual void SetUnready() = 0;
+
+  // Refuses new requests, and ends each stream once its others are answered.
   virtual void Drain() = 0;
 };
 

@@ -21,7 +21,7 @@ absl::Status ServerLive(Context& /*context*/, const pb::ServerLiveRequest& /*req
 
 absl::Status ServerReady(Context& context, const pb::ServerReadyRequest& /*request*/,
                          pb::ServerReadyResponse& response) {
-  response.set_ready(!context.draining.stop_requested());
+  response.set_ready(context.ready);
   return absl::OkStatus();
 }
 
@@ -52,8 +52,7 @@ absl::Status RepositoryIndex(Context& /*context*/, const pb::RepositoryIndexRequ
 
 absl::Status ModelReady(Context& context, const pb::ModelReadyRequest& request,
                         pb::ModelReadyResponse& response) {
-  response.set_ready(FindModel(request.name(), request.version()).ok() &&
-                     !context.draining.stop_requested());
+  response.set_ready(FindModel(request.name(), request.version()).ok() && context.ready);
   return absl::OkStatus();
 }
 

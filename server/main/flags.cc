@@ -1,6 +1,7 @@
 #include "server/main/flags.h"
 
 #include <limits>
+#include <map>
 
 #include <CLI/CLI.hpp>
 #include <absl/strings/numbers.h>
@@ -42,6 +43,23 @@ void AddCount(CLI::App& app, const char* name, int& count, const char* help, int
   app.add_option(name, count, help)->check(CLI::Range(1, most))->option_text("N");
 }
 
+void AddSeconds(CLI::App& app, const char* name, absl::Duration& time, const char* help,
+                double least) {
+  app.add_option_function<double>(
+         name, [&time](double seconds) { time = absl::Seconds(seconds); }, help)
+      ->check(CLI::Range(least, 86400.0))
+      ->option_text("SECONDS");
+}
+
+template <typename T>
+void AddChoice(CLI::App& app, const char* name, T& value, const std::map<std::string, T>& choices,
+               const char* help) {
+  app.add_option_function<std::string>(
+         name, [&value, choices](const std::string& choice) { value = choices.at(choice); }, help)
+      ->check(CLI::IsMember(choices))
+      ->option_text("NAME");
+}
+
 void Declare(CLI::App& app, Flags& flags) {
   app.add_option("--listen", flags.rpc.address,
                  "HOST:PORT or unix:PATH for gRPC; port 0 takes a free one [127.0.0.1:8001]")
@@ -77,16 +95,49 @@ void Declare(CLI::App& app, Flags& flags) {
   app.add_option("--max-work", flags.engine.max_work, "Multiply-adds in one request [1e14]")
       ->check(CLI::PositiveNumber)
       ->option_text("N");
-  app.add_option_function<double>(
-         "--stall-seconds",
-         [&](double seconds) { flags.rpc.stall_timeout = absl::Seconds(seconds); },
-         "How long a client that stops sending or reading keeps its memory [30]")
-      ->check(CLI::Range(0.1, 86400.0))
-      ->option_text("SECONDS");
-  app.add_option("--drain-seconds", flags.drain_seconds,
-                 "How long accepted work may take after SIGTERM or SIGINT [20]")
-      ->check(CLI::Range(0.0, 3600.0))
-      ->option_text("SECONDS");
+  AddSeconds(app, "--stall-seconds", flags.rpc.stall_timeout,
+             "How long a client that stops sending or reading keeps its memory [30]", 0.1);
+}
+
+void DeclareSecurity(CLI::App& app, SecurityOptions& security) {
+  app.option_defaults()->group("Security");
+  const auto add_file = [&](const char* name, std::string& path, const char* help) {
+    // An empty name, as from a variable that is not set, must not turn a check off.
+    const auto named = [](const std::string& text) {
+      return text.empty() ? "expected a file" : "";
+    };
+    app.add_option(name, path, help)->check(named)->option_text("FILE");
+  };
+  add_file("--tls-cert", security.certificate_file, "The server's certificate chain, in PEM");
+  add_file("--tls-key", security.key_file, "Its private key");
+  add_file("--tls-client-ca", security.client_ca_file,
+           "Admit only clients with a certificate that one of these signed");
+  add_file("--token-file", security.token_file, "Admit only calls with one of these bearer tokens");
+  app.add_flag("--insecure", security.insecure,
+               "Listen beyond loopback without both TLS and authentication");
+}
+
+void DeclareLifecycle(CLI::App& app, Flags& flags) {
+  app.option_defaults()->group("Probes, stopping and logs");
+  app.add_option("--health", flags.health_address,
+                 "HOST:PORT for gRPC health checks alone, with no credentials [none]")
+      ->check(Address(/*unix_allowed=*/false))
+      ->option_text("ADDRESS");
+  AddSeconds(app, "--drain-delay-seconds", flags.drain_delay,
+             "How long to serve on, unready, after SIGTERM or SIGINT [0]", 0);
+  AddSeconds(app, "--drain-seconds", flags.drain_time,
+             "How long accepted work may take after that [20]", 0);
+  AddSeconds(app, "--max-connection-seconds", flags.rpc.max_connection_age,
+             "The age at which clients are asked to connect again [none]", 0.1);
+  AddSeconds(app, "--hang-seconds", flags.engine.watch.hang_timeout,
+             "How long a launch may run before the server exits [60 on a GPU, none on a CPU]",
+             0.01);
+  AddChoice<bool>(app, "--log-format", flags.log.json, {{"text", false}, {"json", true}},
+                  "text or json [text]");
+  AddChoice<LogOptions::Requests>(
+      app, "--log-requests", flags.log.requests,
+      {{"none", LogOptions::kNone}, {"failed", LogOptions::kFailed}, {"all", LogOptions::kAll}},
+      "none, failed (ten a second at most) or all [failed]");
 }
 
 }  // namespace
@@ -100,6 +151,8 @@ std::variant<Flags, int> ParseFlags(int argc, char** argv) {
   });
   Flags flags;
   Declare(app, flags);
+  DeclareSecurity(app, flags.rpc.security);
+  DeclareLifecycle(app, flags);
   CLI11_PARSE(app, argc, argv);
   return flags;
 }

@@ -4,6 +4,7 @@
 #include <variant>
 
 #include "server/engine/engine.h"
+#include "server/lifecycle/logging.h"
 #include "server/rpc/rpc_server.h"
 
 namespace deformd::server {
@@ -11,7 +12,10 @@ namespace deformd::server {
 struct Flags {
   std::string device = "auto";
   std::string metrics_address = "127.0.0.1:8002";
-  double drain_seconds = 20;
+  std::string health_address;
+  absl::Duration drain_delay;
+  absl::Duration drain_time = absl::Seconds(20);
+  LogOptions log;
   DeviceOptions device_options;
   EngineOptions engine;
   RpcOptions rpc;

@@ -1,21 +1,24 @@
-// deformd: serves the operators of one device until SIGTERM or SIGINT.
+// deformd: serves the operators of one device until SIGTERM or SIGINT, or until the device is lost.
 
 #include <csignal>
 #include <cstdlib>
 #include <iostream>
 #include <thread>
 
-#include <absl/log/globals.h>
-#include <absl/log/initialize.h>
 #include <absl/log/log.h>
 #include <absl/time/clock.h>
+#include <unistd.h>
 
 #include "kernels/core/error.h"
+#include "server/lifecycle/self_check.h"
 #include "server/main/flags.h"
 #include "server/metrics/exporter.h"
+#include "server/rpc/probe_server.h"
 
 namespace deformd::server {
 namespace {
+
+constexpr int kLostDeviceStatus = 3;
 
 // Threads inherit the mask, so this comes before any is started.
 sigset_t BlockStopSignals() {
@@ -27,45 +30,84 @@ sigset_t BlockStopSignals() {
   return signals;
 }
 
-void WarnIfExposed(std::string_view address) {
-  if (IsLocal(address)) return;
-  LOG(WARNING) << address << " is beyond loopback, with no authentication or encryption: anyone "
-               << "who can reach it can use it";
+int Fail(const Flags& flags, std::string_view message, int exit_status = 1) {
+  if (flags.log.json) {
+    LOG(ERROR) << message;
+  } else {
+    std::cerr << absl::StrCat("deformd: ", message, "\n");
+  }
+  return exit_status;
 }
 
 // Nothing interrupts a running slice, or gRPC's write to a frozen client on a Unix socket.
-void ExitAfter(absl::Duration wait) {
-  std::thread([wait] {
+void ExitAfter(absl::Duration wait, const Flags& flags) {
+  std::thread([wait, flags] {
     absl::SleepFor(wait);
-    std::cerr << "deformd: a kernel or a frozen client has held up the stop for " << wait << "\n";
-    std::_Exit(1);
+    std::_Exit(
+        Fail(flags, absl::StrCat("a kernel or a frozen client has held up the stop for ", wait)));
   }).detach();
 }
 
-absl::Status Serve(const Flags& flags) {
+void Announce(const Flags& flags, const Engine& engine, const RpcServer& server,
+              const Exporter& exporter, const ProbeServer& probes) {
+  const SecurityOptions& security = flags.rpc.security;
+  LOG_IF(WARNING, !IsLocal(server.address()) && !(security.encrypts() && security.authenticates()))
+      << server.address() << " is beyond loopback with no "
+      << (security.authenticates() ? "encryption" : "authentication");
+  LOG_IF(INFO, !IsLocal(exporter.address()))
+      << "anyone who can reach " << exporter.address() << " can read the metrics";
+  const DeviceInfo& device = engine.device().info();
+  LOG(INFO) << "serving on " << device.model << " with " << (engine.limits().budget_bytes >> 20)
+            << " MiB for requests and " << (engine.limits().cache_bytes >> 20)
+            << " MiB for cached tensors";
+  std::cout << "deformd ready: listen=" << server.address() << " metrics=" << exporter.address()
+            << (probes.address().empty() ? "" : " health=") << probes.address()
+            << " device=" << device.id << "\n"
+            << std::flush;
+}
+
+// A lost device's threads may never return, so the process then ends without waiting for them.
+void ExitIfLost(const Flags& flags, const Engine& engine, RpcServer& server,
+                std::unique_ptr<ProbeServer>& probes) {
+  const absl::Status lost = engine.watch().status();
+  if (lost.ok()) return;
+  probes->Fail();
+  const int exit_status = Fail(flags, lost.message(), kLostDeviceStatus);
+  ExitAfter(absl::Seconds(5), flags);
+  server.Drain(absl::Seconds(1));
+  probes.reset();
+  std::_Exit(exit_status);
+}
+
+absl::Status Serve(Flags flags) {
   const sigset_t stop_signals = BlockStopSignals();
+  flags.engine.watch.on_loss = [] { kill(getpid(), SIGTERM); };
+  ABSL_ASSIGN_OR_RETURN(auto probes, ProbeServer::Start(flags.health_address));
   ABSL_ASSIGN_OR_RETURN(const auto device, OpenDevice(flags.device, flags.device_options));
   Metrics metrics;
-  ABSL_ASSIGN_OR_RETURN(const auto engine, Engine::Create(*device, metrics, flags.engine));
-  ABSL_ASSIGN_OR_RETURN(const auto exporter,
-                        Exporter::Start(flags.metrics_address, metrics, *engine));
+  RequestLog log(flags.log, metrics);
+  ABSL_ASSIGN_OR_RETURN(const auto engine, Engine::Create(*device, log, flags.engine));
+  ABSL_ASSIGN_OR_RETURN(const int checks, RunSelfCheck(*device));
+  LOG(INFO) << "the self-check passed, with " << checks << " requests";
   ABSL_ASSIGN_OR_RETURN(const auto server, RpcServer::Start(*engine, flags.rpc));
-
-  WarnIfExposed(server->address());
-  WarnIfExposed(exporter.address());
-  LOG(INFO) << "serving on " << device->info().model << " with "
-            << (engine->limits().budget_bytes >> 20) << " MiB for requests and "
-            << (engine->limits().cache_bytes >> 20) << " MiB for cached tensors";
-  std::cout << "deformd ready: listen=" << server->address() << " metrics=" << exporter.address()
-            << " device=" << device->info().id << "\n"
-            << std::flush;
+  ABSL_ASSIGN_OR_RETURN(const auto exporter,
+                        Exporter::Start(flags.metrics_address, metrics, *engine, server->gate()));
+  probes->SetReady(true);
+  Announce(flags, *engine, *server, exporter, *probes);
 
   int signal = 0;
   sigwait(&stop_signals, &signal);
-  LOG(INFO) << "stopping once accepted requests have finished";
-  const absl::Duration grace = absl::Seconds(flags.drain_seconds);
-  ExitAfter(grace + absl::Seconds(10));
-  server->Drain(grace);
+  ExitIfLost(flags, *engine, *server, probes);
+  probes->SetReady(false);
+  server->SetUnready();
+  LOG(INFO) << "unready: serving for " << absl::ToDoubleSeconds(flags.drain_delay)
+            << " s more, then finishing accepted requests";
+  // A second signal cuts the delay short.
+  const timespec delay = absl::ToTimespec(flags.drain_delay);
+  TEMP_FAILURE_RETRY(sigtimedwait(&stop_signals, nullptr, &delay));
+  ExitAfter(flags.drain_time + absl::Seconds(10), flags);
+  server->Drain(flags.drain_time);
+  ExitIfLost(flags, *engine, *server, probes);
   return absl::OkStatus();
 }
 
@@ -77,9 +119,7 @@ int main(int argc, char** argv) {
   const auto* const flags = std::get_if<deformd::server::Flags>(&parsed);
   if (flags == nullptr) return *std::get_if<int>(&parsed);
 
-  absl::InitializeLog();
-  absl::SetStderrThreshold(absl::LogSeverityAtLeast::kInfo);
+  deformd::server::StartLogging(flags->log);
   const absl::Status status = deformd::server::Serve(*flags);
-  if (!status.ok()) std::cerr << "deformd: " << status.message() << "\n";
-  return status.ok() ? 0 : 1;
+  return status.ok() ? 0 : deformd::server::Fail(*flags, status.message());
 }

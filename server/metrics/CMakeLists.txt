@@ -2,4 +2,4 @@ find_package(prometheus-cpp CONFIG REQUIRED)
 
 deformd_library(metrics
   SOURCES exporter.cc metrics.cc
-  PUBLIC deformd::engine prometheus-cpp::core prometheus-cpp::pull)
+  PUBLIC deformd::engine deformd::security prometheus-cpp::core prometheus-cpp::pull)

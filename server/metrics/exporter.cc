@@ -18,7 +18,7 @@ class Snapshot {
     prometheus::BuildGauge().Name(name).Help(help).Register(registry_).Add(labels).Set(value);
   }
 
-  void Counter(const char* name, const char* help, const Labels& labels, int64_t value) {
+  void Counter(const char* name, const char* help, const Labels& labels, double value) {
     auto& family = prometheus::BuildCounter().Name(name).Help(help).Register(registry_);
     family.Add(labels).Increment(value);
   }
@@ -41,6 +41,20 @@ class Snapshot {
     Counter("deformd_cache_evictions_total", "Entries dropped for room.", labels, stats.evictions);
   }
 
+  void Credentials(const GateStats& stats) {
+    for (const auto& [reason, count] : {std::pair{"missing", stats.missing},
+                                        {"wrong", stats.wrong},
+                                        {"expired", stats.expired}}) {
+      Counter("deformd_unauthenticated_calls_total", "Calls refused for their credentials.",
+              {{"reason", reason}}, count);
+    }
+    Gauge("deformd_credentials_stale", "1 while a credential file cannot be used.", {},
+          stats.stale);
+    if (!stats.certificate_expiry) return;
+    Gauge("deformd_certificate_expiry_timestamp_seconds", "When the server's certificate expires.",
+          {}, absl::ToUnixSeconds(*stats.certificate_expiry));
+  }
+
   std::vector<prometheus::MetricFamily> Collect() const { return registry_.Collect(); }
 
  private:
@@ -49,7 +63,8 @@ class Snapshot {
 
 class Source final : public prometheus::Collectable {
  public:
-  Source(const Metrics& metrics, const Engine& engine) : metrics_(metrics), engine_(engine) {}
+  Source(const Metrics& metrics, const Engine& engine, const Gate& gate)
+      : metrics_(metrics), engine_(engine), gate_(gate) {}
 
   std::vector<prometheus::MetricFamily> Collect() const override {
     const EngineStats stats = engine_.stats();
@@ -62,6 +77,9 @@ class Source final : public prometheus::Collectable {
               {}, stats.admitted_bytes);
     now.Gauge("deformd_budget_limit_bytes", "The budget beyond which requests are refused.", {},
               engine_.limits().budget_bytes);
+    now.Counter("deformd_device_busy_seconds_total", "Time in which a batch was on the device.", {},
+                absl::ToDoubleSeconds(engine_.watch().busy_time()));
+    now.Credentials(gate_.stats());
     now.Pool("host", device.host_usage());
     if (device.info().kind != DeviceKind::kCpu) now.Pool("device", device.device_usage());
     now.Cache("tensors", stats.tensors);
@@ -75,12 +93,13 @@ class Source final : public prometheus::Collectable {
  private:
   const Metrics& metrics_;
   const Engine& engine_;
+  const Gate& gate_;
 };
 
 }  // namespace
 
 absl::StatusOr<Exporter> Exporter::Start(const std::string& address, const Metrics& metrics,
-                                         const Engine& engine) {
+                                         const Engine& engine, const Gate& gate) {
   Exporter exporter;
   try {
     exporter.exposer_ = std::make_unique<prometheus::Exposer>(address);
@@ -88,7 +107,7 @@ absl::StatusOr<Exporter> Exporter::Start(const std::string& address, const Metri
     return absl::UnavailableError(absl::StrCat("cannot serve metrics on ", Quote(address),
                                                ": it is in use, or this process may not bind it"));
   }
-  exporter.source_ = std::make_shared<Source>(metrics, engine);
+  exporter.source_ = std::make_shared<Source>(metrics, engine, gate);
   exporter.exposer_->RegisterCollectable(exporter.source_);
   exporter.address_ = absl::StrCat(address.substr(0, address.rfind(':')), ":",
                                    exporter.exposer_->GetListeningPorts().front());

@@ -8,6 +8,7 @@
 
 #include "server/engine/engine.h"
 #include "server/metrics/metrics.h"
+#include "server/security/gate.h"
 
 namespace deformd::server {
 
@@ -16,7 +17,7 @@ class Exporter {
  public:
   // `address` is HOST:PORT, and port 0 takes a free one.
   static absl::StatusOr<Exporter> Start(const std::string& address, const Metrics& metrics,
-                                        const Engine& engine);
+                                        const Engine& engine, const Gate& gate);
 
   // With the port that it really took.
   const std::string& address() const { return address_; }

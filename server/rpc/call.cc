@@ -125,7 +125,8 @@ absl::Status Call::Watch() {
 
 void Call::Finish(absl::StatusOr<Reply> reply) {
   if (finished_.exchange(true)) return;
-  RequestReport report{op_, reply.status().code(), {}, received_bytes_, 0};
+  RequestReport report{op_,       reply.status().code(),   {}, received_bytes_, 0,
+                       terms_.id, reply.status().message()};
   absl::StatusOr<v1::RunResponse> result;
   if (reply.ok()) {
     reply->timing.total = absl::Now() - arrival_;

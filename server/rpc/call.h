@@ -22,11 +22,12 @@ class Call : public std::enable_shared_from_this<Call> {
     absl::Time deadline = absl::InfiniteFuture();
     // If not, the request and the result are one message each, and gRPC watches the deadline.
     bool streamed = false;
+    std::string id = {};  // For the log.
   };
 
   // `on_result` is called once, on any thread, and perhaps from within the methods below.
   Call(Frontend& frontend, Terms terms, OnResult on_result)
-      : frontend_(frontend), terms_(terms), on_result_(std::move(on_result)) {}
+      : frontend_(frontend), terms_(std::move(terms)), on_result_(std::move(on_result)) {}
 
   // The request runs as soon as these have brought all of its bytes.
   void Start(const v1::RunRequest& message);

@@ -52,10 +52,23 @@ class Alarms {
 
 // What all of a server's calls share. A call may use it until it has its result, and from alarms.
 struct Frontend {
+  // Hands a stream that opens now back to its client at its greatest age, since gRPC's limit on a
+  // connection's age moves only new calls. Destroying the result prevents that.
+  template <typename Session>
+  std::unique_ptr<grpc::Alarm> WhenOld(std::weak_ptr<Session> weak) const {
+    if (max_stream_age == absl::InfiniteDuration()) return nullptr;
+    return alarms.Set(absl::Now() + max_stream_age, [weak = std::move(weak)] {
+      if (const std::shared_ptr<Session> session = weak.lock()) {
+        session->Drain(absl::UnavailableError("the stream is at its greatest age; open another"));
+      }
+    });
+  }
+
   Engine& engine;
   int64_t max_message_bytes;
   int max_streams;
   absl::Duration stall_timeout;
+  absl::Duration max_stream_age;
   RegionRegistry regions;
   Alarms alarms = {};  // Last, so that it ends first.
 };

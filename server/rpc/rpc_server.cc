@@ -1,21 +1,15 @@
 #include "server/rpc/rpc_server.h"
 
-#include <absl/strings/strip.h>
 #include <arpa/inet.h>
 #include <grpcpp/ext/proto_server_reflection_plugin.h>
 #include <grpcpp/health_check_service_interface.h>
 #include <grpcpp/resource_quota.h>
-#include <grpcpp/security/server_credentials.h>
-#include <grpcpp/server.h>
-#include <grpcpp/server_builder.h>
-#include <sys/socket.h>
-#include <sys/un.h>
-#include <unistd.h>
 
 #include "deformd/v1/deformd.grpc.pb.h"
 #include "kernels/core/error.h"
 #include "proto/convert.h"
 #include "server/inference/inference_service.h"
+#include "server/rpc/listen.h"
 #include "server/rpc/messages.h"
 #include "server/rpc/share_call.h"
 #include "server/rpc/stream_session.h"
@@ -27,6 +21,9 @@ namespace {
 // How far a client may send ahead of a call's reader.
 constexpr int64_t kMinLookahead = kFirstWindowBytes;
 constexpr int64_t kMaxLookahead = 2 << 20;
+
+// gRPC varies each connection's age by a tenth, and streams end before the least of that.
+constexpr double kStreamAgeShare = 0.8;
 
 int MaxStreams(const Engine& engine, const RpcOptions& options) {
   return std::clamp<int64_t>(engine.limits().lookahead_bytes / kMinLookahead, 1,
@@ -46,8 +43,12 @@ class Service final
           Api::WithCallbackMethod_Describe<Api::WithCallbackMethod_Share<Api::Service>>>> {
  public:
   Service(Engine& engine, const RpcOptions& options)
-      : frontend_{engine, options.max_message_bytes, MaxStreams(engine, options),
-                  options.stall_timeout, RegionRegistry(engine.device().info(), options.regions)},
+      : frontend_{engine,
+                  options.max_message_bytes,
+                  MaxStreams(engine, options),
+                  options.stall_timeout,
+                  options.max_connection_age * kStreamAgeShare,
+                  RegionRegistry(engine.device().info(), options.regions)},
         description_(DescribeServer(frontend_)) {}
 
   grpc::ServerUnaryReactor* Run(grpc::CallbackServerContext* context,
@@ -69,7 +70,7 @@ class Service final
     }
     const auto session = StreamSession::Open(frontend_, *context);
     sessions_.push_back(session);
-    if (draining_) session->Drain();
+    if (draining_) session->Drain(ShuttingDown());
     return session.get();
   }
 
@@ -95,7 +96,8 @@ class Service final
     const std::scoped_lock lock(mutex_);
     draining_ = true;
     for (const std::weak_ptr<StreamSession>& weak : sessions_) {
-      if (const std::shared_ptr<StreamSession> session = weak.lock()) session->Drain();
+      if (const std::shared_ptr<StreamSession> session = weak.lock())
+        session->Drain(ShuttingDown());
     }
   }
 
@@ -126,64 +128,76 @@ void SetLimits(const RpcOptions& options, const Engine& engine, grpc::ServerBuil
   const int patience = absl::ToInt64Milliseconds(std::max(options.stall_timeout, absl::Seconds(5)));
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, patience);
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, patience);
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS,
+                             kKeepaliveMilliseconds / 2);
+  if (options.max_connection_age != absl::InfiniteDuration()) {
+    builder.AddChannelArgument(GRPC_ARG_MAX_CONNECTION_AGE_MS,
+                               absl::ToInt64Milliseconds(options.max_connection_age));
+  }
   // A backstop: past it, gRPC resets calls at random.
   const int64_t quota =
       std::max(engine.device().host_usage().limit / 2, int64_t{8} * options.max_message_bytes);
   builder.SetResourceQuota(grpc::ResourceQuota().Resize(quota));
 }
 
-// gRPC replaces the socket at a path, even one that another server is listening on.
-bool UnixSocketInUse(std::string_view address) {
-  if (!absl::ConsumePrefix(&address, "unix:")) return false;
-  sockaddr_un path{.sun_family = AF_UNIX, .sun_path = {}};
-  address.copy(path.sun_path, sizeof(path.sun_path) - 1);
-  const int probe = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0);
-  const bool in_use = connect(probe, reinterpret_cast<const sockaddr*>(&path), sizeof(path)) == 0 ||
-                      errno == EAGAIN;
-  close(probe);
-  return in_use;
+absl::Status CheckExposure(const RpcOptions& options) {
+  if (IsLocal(options.address)) return absl::OkStatus();
+  if (options.regions.system || options.regions.cuda) {
+    return InvalidArgument("the address is ", Quote(options.address),
+                           ", expected loopback or a Unix socket with shared memory or CUDA IPC");
+  }
+  const SecurityOptions& security = options.security;
+  if (security.insecure || (security.encrypts() && security.authenticates())) {
+    return absl::OkStatus();
+  }
+  return InvalidArgument(Quote(options.address),
+                         " is beyond loopback, which needs --tls-cert and --tls-key with "
+                         "--token-file or --tls-client-ca, or else --insecure");
 }
 
 class GrpcServer final : public RpcServer {
  public:
-  GrpcServer(Engine& engine, const RpcOptions& options)
-      : service_(engine, options), address_(options.address) {
-    grpc::EnableDefaultHealthCheckService(true);
+  GrpcServer(Engine& engine, const RpcOptions& options) : service_(engine, options) {}
+
+  absl::Status Serve(const Engine& engine, const RpcOptions& options) {
+    ABSL_ASSIGN_OR_RETURN(gate_, Gate::Open(options.security));
     grpc::reflection::InitProtoReflectionServerBuilderPlugin();
     grpc::ServerBuilder builder;
-    int port = 0;
-    builder.AddListeningPort(address_, grpc::InsecureServerCredentials(), &port);
-    builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
     SetLimits(options, engine, builder);
     builder.RegisterService(&service_);
     builder.RegisterService(&service_.inference());
-    server_ = builder.BuildAndStart();
-    if (server_ == nullptr) return;
-    server_->GetHealthCheckService()->SetServingStatus(v1::OperatorService::service_full_name(),
-                                                       true);
-    if (!address_.starts_with("unix:")) {
-      address_ = absl::StrCat(address_.substr(0, address_.rfind(':')), ":", port);
-    }
+    ABSL_ASSIGN_OR_RETURN(listener_, Listen(options.address, gate_->Credentials(), builder));
+    health().SetServingStatus(v1::OperatorService::service_full_name(), true);
+    return absl::OkStatus();
   }
 
   ~GrpcServer() override { Drain(absl::ZeroDuration()); }
 
-  bool serving() const { return server_ != nullptr; }
+  const std::string& address() const override { return listener_.address; }
+  const Gate& gate() const override { return *gate_; }
 
-  const std::string& address() const override { return address_; }
+  void SetUnready() override {
+    health().Shutdown();
+    service_.inference().SetUnready();
+  }
 
   void Drain(absl::Duration grace) override {
-    if (!serving()) return;
-    server_->GetHealthCheckService()->Shutdown();
+    if (listener_.server == nullptr) return;
+    SetUnready();
+    gate_->Close();
     service_.DrainStreams();
-    server_->Shutdown(absl::ToChronoTime(absl::Now() + grace));
-    server_.reset();
+    listener_.server->Shutdown(absl::ToChronoTime(absl::Now() + grace));
+    listener_.server.reset();
   }
 
  private:
+  grpc::HealthCheckServiceInterface& health() const {
+    return *listener_.server->GetHealthCheckService();
+  }
+
   Service service_;
-  std::string address_;
-  std::unique_ptr<grpc::Server> server_;
+  std::unique_ptr<Gate> gate_;
+  Listener listener_;
 };
 
 }  // namespace
@@ -199,16 +213,10 @@ bool IsLocal(std::string_view address) {
 
 absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(Engine& engine,
                                                             const RpcOptions& options) {
-  if ((options.regions.system || options.regions.cuda) && !IsLocal(options.address)) {
-    return InvalidArgument("the address is ", Quote(options.address),
-                           ", expected loopback or a Unix socket with shared memory or CUDA IPC");
-  }
-  if (!UnixSocketInUse(options.address)) {
-    auto server = std::make_unique<GrpcServer>(engine, options);
-    if (server->serving()) return server;
-  }
-  return absl::UnavailableError(absl::StrCat("cannot listen on ", Quote(options.address),
-                                             ": it is in use, or this process may not bind it"));
+  ABSL_RETURN_IF_ERROR(CheckExposure(options));
+  auto server = std::make_unique<GrpcServer>(engine, options);
+  ABSL_RETURN_IF_ERROR(server->Serve(engine, options));
+  return server;
 }
 
 }  // namespace deformd::server

@@ -10,6 +10,7 @@
 
 #include "server/engine/engine.h"
 #include "server/engine/region_registry.h"
+#include "server/security/gate.h"
 
 namespace deformd::server {
 
@@ -25,6 +26,10 @@ struct RpcOptions {
   // How long a client that stops sending a request or reading a result keeps its memory.
   absl::Duration stall_timeout = absl::Seconds(30);
 
+  // When clients are asked to connect again, and so find new replicas. No request is cut short.
+  absl::Duration max_connection_age = absl::InfiniteDuration();
+
+  SecurityOptions security = {};
   RegionOptions regions = {};  // Either kind needs a local address.
 };
 
@@ -42,6 +47,11 @@ class RpcServer {
 
   // With the port that it really took.
   virtual const std::string& address() const = 0;
+
+  virtual const Gate& gate() const = 0;
+
+  // Turns unhealthy but serves on, so that routing can catch up.
+  virtual void SetUnready() = 0;
 
   // Turns unhealthy, refuses new work and waits for the rest, which is cancelled after `grace`.
   virtual void Drain(absl::Duration grace) = 0;

@@ -9,7 +9,6 @@
 namespace deformd::server {
 namespace {
 
-absl::Status ShuttingDown() { return absl::UnavailableError("the server is shutting down"); }
 absl::Status StreamCancelled() { return absl::CancelledError("the stream was cancelled"); }
 absl::Status EmptyFrame() {
   return InvalidArgument("a frame is empty, expected a header, a chunk or a cancellation");
@@ -22,13 +21,14 @@ std::shared_ptr<StreamSession> StreamSession::Open(Frontend& frontend,
   std::shared_ptr<StreamSession> session(new StreamSession(frontend, context));
   session->self_ = session;
   const std::scoped_lock lock(session->mutex_);
+  session->age_alarm_ = frontend.WhenOld(std::weak_ptr(session));
   session->Pump();
   return session;
 }
 
-void StreamSession::Drain() {
+void StreamSession::Drain(const absl::Status& reason) {
   const std::scoped_lock lock(mutex_);
-  draining_ = true;
+  draining_.Update(reason);
   Pump();
 }
 
@@ -88,7 +88,7 @@ void StreamSession::Dispatch(const v1::StreamRequest& frame) {
 }
 
 void StreamSession::Begin(uint64_t id, const v1::Header& header) {
-  Call::Terms terms{.streamed = true};
+  Call::Terms terms{.streamed = true, .id = absl::StrCat(id_, "/", id)};
   if (header.has_timeout()) terms.deadline = absl::Now() + FromProto(header.timeout());
   const auto call =
       std::make_shared<Call>(frontend_, terms, std::bind_front(&StreamSession::Deliver, self_, id));
@@ -96,7 +96,7 @@ void StreamSession::Begin(uint64_t id, const v1::Header& header) {
   {
     const std::scoped_lock lock(mutex_);
     calls_.emplace(id, call);
-    if (draining_) refusal = ShuttingDown();
+    refusal = draining_;
     if (broken_) refusal = StreamCancelled();
   }
   refusal.ok() ? call->Start(header.request()) : call->Abort(refusal);
@@ -130,9 +130,9 @@ void StreamSession::Pump() {
     if (write_alarm_ == nullptr) WatchWrite();
     StartWrite(&outgoing_);
   }
-  if (!writing_ && calls_.empty() && (input_end_ || draining_ || broken_)) {
+  if (!writing_ && calls_.empty() && (input_end_ || !draining_.ok() || broken_)) {
     finished_ = true;
-    Finish(ToGrpc(input_end_.value_or(ShuttingDown())));
+    Finish(ToGrpc(input_end_.value_or(broken_ ? StreamCancelled() : draining_)));
   } else if (!reading_ && !input_end_ && !broken_ && outbox_.results() < kMaxUnsentResults) {
     reading_ = true;
     StartRead(&incoming_);

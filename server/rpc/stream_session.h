@@ -13,6 +13,7 @@
 
 #include "server/rpc/call.h"
 #include "server/rpc/outbox.h"
+#include "server/rpc/request_id.h"
 
 namespace deformd::server {
 
@@ -29,8 +30,8 @@ class StreamSession final : public StreamReactor {
   static std::shared_ptr<StreamSession> Open(Frontend& frontend,
                                              grpc::CallbackServerContext& context);
 
-  // Refuses new requests, and ends the stream with UNAVAILABLE once the others have their results.
-  void Drain();
+  // Refuses new requests with `reason`, and ends the stream so once the others have their results.
+  void Drain(const absl::Status& reason);
 
   void OnReadDone(bool ok) override;
   void OnWriteDone(bool ok) override;
@@ -39,7 +40,7 @@ class StreamSession final : public StreamReactor {
 
  private:
   StreamSession(Frontend& frontend, grpc::CallbackServerContext& context)
-      : frontend_(frontend), context_(context) {}
+      : frontend_(frontend), context_(context), id_(NameCall(context)) {}
 
   void Dispatch(const v1::StreamRequest& frame);
   void Begin(uint64_t id, const v1::Header& header);
@@ -56,7 +57,9 @@ class StreamSession final : public StreamReactor {
 
   Frontend& frontend_;
   grpc::CallbackServerContext& context_;  // Valid at least until `finished_`.
+  const std::string id_;
   std::shared_ptr<StreamSession> self_;
+  std::unique_ptr<grpc::Alarm> age_alarm_;
   grpc::ByteBuffer incoming_;
   grpc::ByteBuffer outgoing_;
 
@@ -69,8 +72,8 @@ class StreamSession final : public StreamReactor {
   absl::Time write_started_;
   std::unique_ptr<grpc::Alarm> write_alarm_;  // One serves many writes.
   std::optional<absl::Status> input_end_;     // OK if the client closed its side.
-  bool draining_ = false;
-  bool broken_ = false;  // The client is gone.
+  absl::Status draining_;                     // Not OK once it is.
+  bool broken_ = false;                       // The client is gone.
   bool finished_ = false;
 };
 

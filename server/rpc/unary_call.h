@@ -11,6 +11,7 @@
 #include "proto/convert.h"
 #include "server/rpc/call.h"
 #include "server/rpc/messages.h"
+#include "server/rpc/request_id.h"
 
 namespace deformd::server {
 
@@ -58,7 +59,8 @@ class UnaryCall final : public grpc::ServerUnaryReactor {
         context_(context),
         response_(response),
         deadline_(absl::FromChrono(context.deadline())),
-        call_(std::make_shared<Call>(frontend, Call::Terms{deadline_},
+        call_(std::make_shared<Call>(frontend,
+                                     Call::Terms{.deadline = deadline_, .id = NameCall(context)},
                                      std::bind_front(&UnaryCall::Answer, this))) {}
 
   void Answer(const absl::StatusOr<v1::RunResponse>& result) {

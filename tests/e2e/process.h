@@ -32,6 +32,8 @@ class Process {
   // The next line of standard output, with its newline; "" at the end, or after a long silence.
   std::string ReadLine() const;
 
+  pid_t pid() const { return pid_; }
+
   void Signal(int signal) const;
 
   // Freezes the process, and returns once it is frozen. SIGCONT resumes it.

@@ -32,7 +32,8 @@ absl::StatusOr<ServerProcess> ServerProcess::Start(const ServerOptions& options)
   for (const std::string_view field : absl::StrSplit(line, absl::ByAsciiWhitespace())) {
     fields.insert(absl::StrSplit(field, absl::MaxSplits('=', 1)));
   }
-  return ServerProcess{std::move(process), fields["listen"], fields["metrics"], fields["device"]};
+  return ServerProcess{std::move(process), fields["listen"], fields["metrics"], fields["device"],
+                       fields["health"]};
 }
 
 absl::StatusOr<std::string> ServerProcess::Stop() const {

@@ -29,6 +29,7 @@ struct ServerProcess {
   std::string address;
   std::string metrics_address;
   std::string device;
+  std::string health_address;
 };
 
 }  // namespace deformd

@@ -7,8 +7,8 @@ target_compile_options(deformd_engine_testing PRIVATE -O0)
 deformd_test(engine_test
   SOURCES
     batching/batch_queue_test.cc engine/cache_test.cc engine/convolution_test.cc
-    engine/engine_test.cc engine/memory_test.cc engine/region_test.cc
-  LINK deformd::engine_testing)
+    engine/engine_test.cc engine/memory_test.cc engine/region_test.cc engine/watch_test.cc
+  LINK deformd::engine_testing deformd::lifecycle)
 
 deformd_test(server_test
   SOURCES

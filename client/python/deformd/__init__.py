@@ -1,12 +1,14 @@
 """Runs deformable convolution, RoI pooling, BorderAlign and padding on a deformd server."""
 
 from deformd._client import AsyncClient, Client
+from deformd._credentials import Credentials
 from deformd._errors import (
     BusyError,
     DeadlineExceededError,
     Error,
     InvalidArgumentError,
     TooLargeError,
+    UnauthenticatedError,
     UnavailableError,
 )
 from deformd._reply import Outputs, Timing
@@ -20,6 +22,7 @@ __all__ = [
     "AttributeInfo",
     "BusyError",
     "Client",
+    "Credentials",
     "DeadlineExceededError",
     "Error",
     "InvalidArgumentError",
@@ -29,6 +32,7 @@ __all__ = [
     "TensorInfo",
     "Timing",
     "TooLargeError",
+    "UnauthenticatedError",
     "UnavailableError",
     "WeightHandle",
 ]

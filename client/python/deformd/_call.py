@@ -3,14 +3,15 @@
 import itertools
 import math
 import random
+import re
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import grpc
 
 from deformd import _attributes, _wire
-from deformd._errors import BusyError, Error, TooLargeError
+from deformd._errors import BusyError, Error, TooLargeError, UnavailableError
 from deformd._reply import Outputs, Reply
 from deformd._server_info import OperatorInfo
 from deformd._shared_memory import Segment
@@ -18,6 +19,11 @@ from deformd._tensors import DTYPE_NUMBERS, Dense, WeightHandle, is_torch
 
 _FIRST_BACKOFF = 0.005
 _LONGEST_BACKOFF = 1.0
+
+
+class Retries(NamedTuple):
+    busy_seconds: float
+    failovers: int
 
 
 class Call:
@@ -29,12 +35,17 @@ class Call:
         outputs: Sequence[str],
         timeout: float | None,
         high_priority: bool,
-        retry_for: float,
+        request_id: str | None,
+        retries: Retries,
     ) -> None:
         self.op = op
+        if request_id and not re.fullmatch("[!-~]{1,128}", request_id):
+            raise ValueError("a request id has at most 128 printable ASCII characters and no space")
+        self.headers = (("x-request-id", request_id),) if request_id else ()
         start = time.monotonic()
         self._deadline = math.inf if timeout is None else start + timeout
-        self._last_try = min(start + retry_for, self._deadline)
+        self._last_try = min(start + retries.busy_seconds, self._deadline)
+        self._failovers_left = retries.failovers
         self._backoff = _FIRST_BACKOFF
 
         self._head = _wire.RunRequest(
@@ -63,7 +74,7 @@ class Call:
         self._to_send = {
             index: dense.bytes
             for index, (dense, handle) in enumerate(self._inputs)
-            if self._missed or handle is None or not handle._cached
+            if self._missed or handle is None or not handle._guess.cached
         }
         self._omitted_weights = len(self._to_send) < len(self._inputs)
 
@@ -108,14 +119,16 @@ class Call:
 
     def finish(self, reply: Reply) -> Outputs[Any]:
         outputs = reply.outputs(self._torch_input)
-        self._set_cached(True)
+        for handle in self._handles:
+            handle._guess.on_success()
         return outputs
 
     def wait_after(self, error: Error) -> float:
         """The seconds until the next try. Raises `error` if there should be none."""
         if error.code is grpc.StatusCode.FAILED_PRECONDITION and self._omitted_weights:
             # Calls that start meanwhile carry the weights too, which spares them a miss.
-            self._set_cached(False)
+            for handle in self._handles:
+                handle._guess.on_miss()
             self._missed = True
             return 0
         if isinstance(error, TooLargeError) and not self.needs_stream:
@@ -126,11 +139,13 @@ class Call:
             # The server has just restarted.
             self._lost_segment = True
             return 0
-        if isinstance(error, BusyError):
+        failover = isinstance(error, UnavailableError) and self._failovers_left > 0
+        self._failovers_left -= failover
+        if failover or isinstance(error, BusyError):
             # Clients that were refused together should not return together.
             wait = max(self._backoff, error.retry_after) * random.uniform(1, 2)
-            self._backoff = min(2 * self._backoff, _LONGEST_BACKOFF)
-            if time.monotonic() + wait < self._last_try:
+            self._backoff = min((3 if failover else 2) * self._backoff, _LONGEST_BACKOFF)
+            if time.monotonic() + wait < (self._deadline if failover else self._last_try):
                 return wait
         raise error from None
 
@@ -144,7 +159,3 @@ class Call:
             sha256=handle._digest if handle else None,
         )
         return dense, handle
-
-    def _set_cached(self, cached: bool) -> None:
-        for handle in self._handles:
-            handle._cached = cached

@@ -11,8 +11,9 @@ import grpc
 
 from deformd import _wire
 from deformd._attributes import Attribute
-from deformd._call import Call
+from deformd._call import Call, Retries
 from deformd._connection import Connection, open_channel, own_errors
+from deformd._credentials import Credentials
 from deformd._errors import Error, timed_out
 from deformd._reply import Outputs, Reply
 from deformd._server_info import ServerInfo
@@ -30,22 +31,27 @@ class _ClientBase:
         address: str = "127.0.0.1:8001",
         *,
         retry_for: float = 60.0,
+        failovers: int = 5,
+        credentials: Credentials | None = None,
         shared_memory: bool = False,
     ) -> None:
         """Connects on first use.
 
         Args:
-            address: HOST:PORT or unix:PATH.
+            address: HOST:PORT, unix:PATH or ipv4:IP:PORT,IP:PORT. Calls take turns over replicas.
             retry_for: How many seconds a call keeps trying a busy server. Zero tries once.
+            failovers: How often a call goes to the next replica when a server is unavailable.
+            credentials: By default, Credentials.from_environment().
             shared_memory: Passes tensors through shared memory, to a server on this host.
         """
         self._address = address
-        self._retry_for = retry_for
+        self._retries = Retries(retry_for, failovers)
+        self._credentials = credentials or Credentials.from_environment()
         self._shared_memory = shared_memory
 
     @cached_property
     def _connection(self) -> Connection:
-        return Connection(self._address, self._shared_memory)
+        return Connection(self._address, self._credentials, self._shared_memory)
 
 
 class Client(_ClientBase):
@@ -60,6 +66,7 @@ class Client(_ClientBase):
         outputs: Sequence[str] = (),
         timeout: float | None = None,
         high_priority: bool = False,
+        request_id: str | None = None,
         **attributes: Attribute,
     ) -> Outputs[T]:
         """Runs an operator, and gives torch tensors if an input is one, or else numpy arrays.
@@ -70,9 +77,12 @@ class Client(_ClientBase):
             outputs: The outputs to compute; empty for all.
             timeout: Seconds for the whole call, with its retries.
             high_priority: Queues ahead of normal requests.
+            request_id: The call's name in the server's log.
             attributes: The operator's attributes. None, here or as an input, is left out.
         """
-        call = Call(op, inputs, attributes, outputs, timeout, high_priority, self._retry_for)
+        call = Call(
+            op, inputs, attributes, outputs, timeout, high_priority, request_id, self._retries
+        )
         while True:
             call.begin_try()
             try:
@@ -107,10 +117,13 @@ class AsyncClient(_ClientBase):
         outputs: Sequence[str] = (),
         timeout: float | None = None,
         high_priority: bool = False,
+        request_id: str | None = None,
         **attributes: Attribute,
     ) -> Outputs[T]:
         """As Client.run. Cancelling the task drops the request from the server's queue."""
-        call = Call(op, inputs, attributes, outputs, timeout, high_priority, self._retry_for)
+        call = Call(
+            op, inputs, attributes, outputs, timeout, high_priority, request_id, self._retries
+        )
         while True:
             call.begin_try()
             try:
@@ -136,7 +149,7 @@ class AsyncClient(_ClientBase):
 
     @cached_property
     def _channel(self) -> Any:
-        return open_channel(grpc.aio, self._address)
+        return open_channel(grpc.aio, self._address, self._credentials)
 
     @cached_property
     def _threads(self) -> ThreadPoolExecutor:
@@ -147,7 +160,8 @@ class AsyncClient(_ClientBase):
             return await self._send_from_thread(call)
         with own_errors(self._address):
             run = self._channel.unary_unary(_wire.RUN)
-            wire = await run(call.message(), timeout=call.time_left())
+            headers = self._credentials._headers() + call.headers
+            wire = await run(call.message(), timeout=call.time_left(), metadata=headers)
         reply = call.new_reply()
         reply.add_message(wire)
         return reply

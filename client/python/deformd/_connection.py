@@ -11,6 +11,7 @@ import grpc
 
 from deformd import _server_info, _wire
 from deformd._call import Call
+from deformd._credentials import Credentials
 from deformd._errors import from_grpc
 from deformd._reply import Reply
 from deformd._shared_memory import SegmentPool
@@ -28,11 +29,18 @@ _CHANNEL_OPTIONS = (
     # A server that comes back is found within a second, not gRPC's two minutes.
     ("grpc.initial_reconnect_backoff_ms", 100),
     ("grpc.max_reconnect_backoff_ms", 1000),
+    # Calls take turns over all of a name's addresses. It is looked up again when a connection ends.
+    ("grpc.lb_policy_name", "round_robin"),
+    ("grpc.dns_min_time_between_resolutions_ms", 1000),
+    # A host that vanishes closes no connection.
+    ("grpc.keepalive_time_ms", 10_000),
 )
 
 
-def open_channel(api: Any, address: str) -> Any:
+def open_channel(api: Any, address: str, credentials: Credentials) -> Any:
     """`api` is grpc or grpc.aio."""
+    if secured := credentials._for_channel(address):
+        return api.secure_channel(address, secured, [*_CHANNEL_OPTIONS, *credentials._options])
     return api.insecure_channel(address, _CHANNEL_OPTIONS)
 
 
@@ -47,20 +55,22 @@ def own_errors(address: str) -> Iterator[None]:
 class Connection:
     """Thread-safe."""
 
-    def __init__(self, address: str, shared_memory: bool) -> None:
+    def __init__(self, address: str, credentials: Credentials, shared_memory: bool) -> None:
         self._address = address
-        self._channel = open_channel(grpc, address)
+        self._channel = open_channel(grpc, address, credentials)
+        self._headers = credentials._headers
         self._run = self._channel.unary_unary(_wire.RUN)
         self._stream = self._channel.stream_stream(_wire.STREAM)
         self._shared_memory = shared_memory
-        self._segments = SegmentPool(self._channel.stream_stream(_wire.SHARE))
+        share = self._channel.stream_stream(_wire.SHARE)
+        self._segments = SegmentPool(lambda sent: share(sent, metadata=credentials._headers()))
         weakref.finalize(self, self._segments.close)
         self._process = os.getpid()
         self._operators: dict[str, _server_info.OperatorInfo] = {}
 
     def describe(self, timeout: float | None) -> _server_info.ServerInfo:
         with own_errors(self._address):
-            wire = self._channel.unary_unary(_wire.DESCRIBE)(b"", timeout=timeout)
+            wire = self._channel.unary_unary(_wire.DESCRIBE)(b"", timeout, self._headers())
         return _server_info.decode(wire)
 
     def send(self, call: Call, abandoned: Future[None] | None = None) -> Reply:
@@ -86,11 +96,12 @@ class Connection:
 
     def _exchange(self, call: Call, abandoned: Future[None] | None) -> Reply:
         reply = call.new_reply()
+        headers = self._headers() + call.headers
         # A blocking unary call cannot be cancelled.
         if not call.needs_stream and abandoned is None:
-            reply.add_message(self._run(call.message(), timeout=call.time_left()))
+            reply.add_message(self._run(call.message(), call.time_left(), headers))
             return reply
-        stream = self._stream(call.frames(), timeout=call.time_left())
+        stream = self._stream(call.frames(), call.time_left(), headers)
         if abandoned:
             abandoned.add_done_callback(lambda _: stream.cancel())
         try:

@@ -1,5 +1,7 @@
 """The exceptions, and their making from a server's status."""
 
+import re
+
 import grpc
 
 
@@ -35,6 +37,12 @@ class UnavailableError(Error, ConnectionError):
     code = grpc.StatusCode.UNAVAILABLE
 
 
+class UnauthenticatedError(Error, PermissionError):
+    """The server refused the client's token or certificate."""
+
+    code = grpc.StatusCode.UNAUTHENTICATED
+
+
 class DeadlineExceededError(Error, TimeoutError):
     """The call's timeout passed."""
 
@@ -62,15 +70,27 @@ def timed_out(address: str) -> Error:
     return DeadlineExceededError(f"the server at {address} gave no result within the timeout")
 
 
+def _why_no_connection(account: str) -> str:
+    """gRPC's account has the cause at its end."""
+    cause = account.rpartition(": ")[2]
+    if re.search("andshake|Verification", account):
+        return f"the TLS handshake failed: {cause}"
+    # A server that turns a handshake down just hangs up.
+    dropped = re.search("Socket closed|reset by peer|Broken pipe", cause)
+    return f"{cause}; it may need TLS or a client certificate" if dropped else cause
+
+
 def from_grpc(failure: grpc.RpcError, address: str) -> Error:
     """Names the address in each error that is about the server rather than the request."""
     code, message = failure.code(), failure.details() or ""
     if code is grpc.StatusCode.UNAVAILABLE:
-        # gRPC's account of a failed connection has the cause at its end.
-        cause = message.rpartition(": ")[2] if message.startswith("failed to connect") else message
+        unreached = message.startswith("connections to all backends failing")
+        cause = _why_no_connection(message) if unreached else message
         message = f"the server at {address} is unavailable: {cause}"
     elif code is grpc.StatusCode.DEADLINE_EXCEEDED:
         return timed_out(address)
+    elif code is grpc.StatusCode.UNAUTHENTICATED:
+        message = f"the server at {address} refused the call: {message}"
     elif code is grpc.StatusCode.UNIMPLEMENTED and not message:
         message = f"the server at {address} does not offer deformd's service"
     trailers: dict[str, str] = dict(tuple(failure.trailing_metadata() or ()))  # type: ignore[arg-type]

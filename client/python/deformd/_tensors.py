@@ -9,6 +9,7 @@ import numpy as np
 import numpy.typing as npt
 
 from deformd import _wire
+from deformd._cache_guess import CacheGuess
 from deformd._errors import InvalidArgumentError
 
 DTYPE_NAMES = _wire.enum_names("DataType", "DATA_TYPE_")
@@ -86,7 +87,7 @@ class WeightHandle:
         source = Dense.of(tensor, "the weight")
         self._dense = Dense(source.dtype, source.array.copy())
         self._digest = hashlib.sha256(self._dense.bytes).digest()
-        self._cached = False  # As far as is known. A miss costs one more try.
+        self._guess = CacheGuess()
 
     def __repr__(self) -> str:
         dense = self._dense

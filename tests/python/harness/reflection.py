@@ -4,14 +4,46 @@ from collections.abc import Iterable
 from typing import Any
 
 import grpc
-from google.protobuf import descriptor_pool, empty_pb2, message_factory, unknown_fields
+from google.protobuf import (
+    descriptor_pb2,
+    descriptor_pool,
+    empty_pb2,
+    message_factory,
+    unknown_fields,
+)
 
 SERVICE = "inference.GRPCInferenceService"
+_REFLECT = "/grpc.reflection.v1.ServerReflection/ServerReflectionInfo"
+
+
+def _fields(message: bytes) -> Any:
+    return unknown_fields.UnknownFieldSet(empty_pb2.Empty.FromString(message))
 
 
 def _first_field(message: bytes, number: int) -> Any:
-    fields: Any = unknown_fields.UnknownFieldSet(empty_pb2.Empty.FromString(message))
-    return next(field.data for field in fields if field.field_number == number)
+    return next(field.data for field in _fields(message) if field.field_number == number)
+
+
+def all_methods(channel: Any, headers: Any = ()) -> list[str]:
+    """The path of every method of every service that a server has."""
+    reflect = channel.stream_stream(_REFLECT)
+
+    def ask(field: int, text: bytes) -> Any:
+        (reply,) = reflect(iter([bytes([field << 3 | 2, len(text)]) + text]), metadata=headers)
+        return reply
+
+    # The health service has no descriptor to reflect.
+    paths = [f"/grpc.health.v1.Health/{method}" for method in ("Check", "Watch")]
+    for entry in _fields(_first_field(ask(7, b""), 6)):
+        name = _first_field(entry.data, 1)
+        if name == b"grpc.health.v1.Health":
+            continue
+        file = descriptor_pb2.FileDescriptorProto.FromString(
+            _first_field(_first_field(ask(4, name), 4), 1)
+        )
+        (service,) = [s for s in file.service if f"{file.package}.{s.name}" == name.decode()]
+        paths += [f"/{name.decode()}/{method.name}" for method in service.method]
+    return paths
 
 
 class ReflectedClient:
@@ -21,9 +53,7 @@ class ReflectedClient:
         self.channel: Any = grpc.insecure_channel(
             address, [(f"grpc.{name}", value) for name, value in options.items()]
         )
-        reflect: Any = self.channel.stream_stream(
-            "/grpc.reflection.v1.ServerReflection/ServerReflectionInfo"
-        )
+        reflect: Any = self.channel.stream_stream(_REFLECT)
         file_containing_symbol = bytes([4 << 3 | 2, len(SERVICE)]) + SERVICE.encode()
         (reply,) = reflect(iter([file_containing_symbol]))
         self.file: Any = descriptor_pool.DescriptorPool().AddSerializedFile(

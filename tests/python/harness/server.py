@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 import urllib.request
+from contextlib import nullcontext
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[3]
@@ -13,14 +14,24 @@ PROGRAMS = Path(os.environ.get("DEFORMD_PROGRAMS", ROOT / "build/bin")).resolve(
 class Server:
     """Runs on the GPU if there is one, unless the flags say otherwise."""
 
-    def __init__(self, *flags: str, listen: str = "127.0.0.1:0", programs: Path = PROGRAMS) -> None:
+    def __init__(
+        self,
+        *flags: str | Path,
+        listen: str = "127.0.0.1:0",
+        programs: Path = PROGRAMS,
+        log: Path | None = None,
+    ) -> None:
         command = [str(programs / "deformd"), "--listen", listen, "--metrics", "127.0.0.1:0"]
-        self.process = subprocess.Popen([*command, *flags], stdout=subprocess.PIPE, text=True)
+        with log.open("w") if log else nullcontext() as errors:
+            self.process = subprocess.Popen(
+                [*command, *flags], stdout=subprocess.PIPE, stderr=errors, text=True
+            )
         assert self.process.stdout
         ready = dict(re.findall(r"(\w+)=(\S+)", self.process.stdout.readline()))
         if not ready:
             raise RuntimeError(f"deformd exited with status {self.process.wait()}")
         self.address = ready["listen"]
+        self.health = ready.get("health")
         self.device = ready["device"]
         self._metrics = f"http://{ready['metrics']}/metrics"
 

@@ -1,0 +1,116 @@
+#include "server/engine/device_watch.h"
+
+#include <algorithm>
+
+#include "kernels/core/error.h"
+#include "server/engine/sleep.h"
+
+namespace deformd::server {
+namespace {
+
+constexpr absl::Duration kProbeInterval = absl::Seconds(1);
+constexpr absl::Duration kGpuHangTimeout = absl::Minutes(1);
+
+}  // namespace
+
+DeviceWatch::DeviceWatch(const DeviceInfo& device, std::unique_ptr<Stream> probe,
+                         WatchOptions options)
+    : on_loss_(options.on_loss), probe_(std::move(probe)) {
+  absl::Duration limit = options.hang_timeout;
+  if (device.kind != DeviceKind::kCpu) {
+    if (limit == absl::ZeroDuration()) limit = kGpuHangTimeout;
+    prober_ = std::jthread([this](const std::stop_token& stop) {
+      while (SleepFor(kProbeInterval, stop)) Probe();
+    });
+  }
+  if (limit == absl::ZeroDuration()) return;
+  timer_ = std::jthread([this, limit](const std::stop_token& stop) {
+    for (absl::Duration stall; stall < limit; stall = LongestStall()) {
+      if (!SleepFor(limit - stall, stop)) return;
+    }
+    Lose(absl::StrCat("a launch has not ended after ", limit));
+  });
+}
+
+absl::StatusOr<Lane::Outcome> DeviceWatch::Run(Lane& lane, std::span<const Request* const> batch,
+                                               const Lane::Pause& pause) {
+  ABSL_ASSIGN_OR_RETURN(const Runs::iterator run, Begin());
+  const auto timed_pause = [&](absl::Duration slice_time) {
+    MarkProgress(run);
+    absl::Status status = pause(slice_time);
+    MarkProgress(run);
+    return status;
+  };
+  absl::StatusOr<Lane::Outcome> outcome = lane.Run(batch, pause ? timed_pause : pause);
+  if (!outcome.ok()) Probe();
+  End(run);
+  return outcome;
+}
+
+absl::StatusOr<OnReply> DeviceWatch::Cover(OnReply on_reply) {
+  const std::scoped_lock lock(mutex_);
+  ABSL_RETURN_IF_ERROR(status_);
+  covered_.emplace(next_key_, std::move(on_reply));
+  return [this, key = next_key_++](absl::StatusOr<Reply> reply) {
+    std::unique_lock lock(mutex_);
+    auto entry = covered_.extract(key);
+    lock.unlock();
+    if (entry) entry.mapped()(std::move(reply));
+  };
+}
+
+absl::Status DeviceWatch::status() const {
+  const std::scoped_lock lock(mutex_);
+  return status_;
+}
+
+absl::Duration DeviceWatch::busy_time() const {
+  const std::scoped_lock lock(mutex_);
+  return absl::FromChrono(runs_.empty() ? busy_before_
+                                        : busy_before_ + (Clock::now() - busy_since_));
+}
+
+absl::StatusOr<DeviceWatch::Runs::iterator> DeviceWatch::Begin() {
+  const std::scoped_lock lock(mutex_);
+  ABSL_RETURN_IF_ERROR(status_);
+  const Clock::time_point now = Clock::now();
+  if (runs_.empty()) busy_since_ = now;
+  return runs_.insert(runs_.end(), now);
+}
+
+void DeviceWatch::MarkProgress(Runs::iterator run) {
+  const std::scoped_lock lock(mutex_);
+  *run = Clock::now();
+}
+
+void DeviceWatch::End(Runs::iterator run) {
+  const std::scoped_lock lock(mutex_);
+  runs_.erase(run);
+  if (runs_.empty()) busy_before_ += Clock::now() - busy_since_;
+}
+
+void DeviceWatch::Probe() {
+  const std::scoped_lock lock(probe_mutex_);
+  if (const absl::Status status = probe_->Synchronize(); !status.ok()) Lose(status.message());
+}
+
+absl::Duration DeviceWatch::LongestStall() const {
+  const std::scoped_lock lock(mutex_);
+  if (runs_.empty()) return absl::ZeroDuration();
+  return absl::FromChrono(Clock::now() - std::ranges::min(runs_));
+}
+
+void DeviceWatch::Lose(std::string_view cause) {
+  const auto error = [&] {
+    return absl::UnavailableError(absl::StrCat("the device is lost: ", cause));
+  };
+  std::unique_lock lock(mutex_);
+  if (!status_.ok()) return;
+  status_ = error();
+  std::unordered_map<uint64_t, OnReply> waiting = std::exchange(covered_, {});
+  lock.unlock();
+  for (auto& [key, on_reply] : waiting) on_reply(error());
+  if (on_loss_) on_loss_();
+}
+
+}  // namespace deformd::server

@@ -1,0 +1,75 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <list>
+#include <memory>
+#include <mutex>
+#include <span>
+#include <thread>
+#include <unordered_map>
+
+#include "server/engine/lane.h"
+
+namespace deformd::server {
+
+struct WatchOptions {
+  // How long a batch, or one slice of a huge request, may run. Zero is a minute on a GPU, and no
+  // limit on a CPU, where a sound request can take far longer.
+  absl::Duration hang_timeout = absl::ZeroDuration();
+
+  // Called once, on any thread, after the requests in the engine have been failed.
+  void (*on_loss)() = nullptr;
+};
+
+// Notices that a device is lost: that it fails even with nothing to do, as CUDA does after a kernel
+// has faulted, or that a launch does not end. Only a new process cures either. Thread-safe.
+class DeviceWatch {
+ public:
+  // `probe` is a stream of the device that nothing else uses.
+  DeviceWatch(const DeviceInfo& device, std::unique_ptr<Stream> probe, WatchOptions options);
+
+  // Lane::Run, timed. If that fails, so that the device may be lost, it checks at once.
+  absl::StatusOr<Lane::Outcome> Run(Lane& lane, std::span<const Request* const> batch,
+                                    const Lane::Pause& pause = nullptr);
+
+  // A callback that must be called in place of `on_reply`. If the device is lost first, the watch
+  // gives `on_reply` that error, since the lane that holds its request may never return.
+  absl::StatusOr<OnReply> Cover(OnReply on_reply);
+
+  // UNAVAILABLE, with the cause, once the device is lost.
+  absl::Status status() const;
+
+  // For how long at least one lane has been running.
+  absl::Duration busy_time() const;
+
+ private:
+  using Clock = std::chrono::steady_clock;
+  using Runs = std::list<Clock::time_point>;  // When each last made progress.
+
+  absl::StatusOr<Runs::iterator> Begin();
+  void MarkProgress(Runs::iterator run);
+  void End(Runs::iterator run);
+
+  void Probe();
+  absl::Duration LongestStall() const;
+  void Lose(std::string_view cause);
+
+  void (*const on_loss_)();
+  std::mutex probe_mutex_;
+  const std::unique_ptr<Stream> probe_;
+
+  mutable std::mutex mutex_;
+  absl::Status status_;
+  Runs runs_;
+  Clock::time_point busy_since_;
+  Clock::duration busy_before_ = {};
+  uint64_t next_key_ = 0;
+  std::unordered_map<uint64_t, OnReply> covered_;
+
+  // Two, because a hung kernel can hold up any call to its driver. Last, so that they end first.
+  std::jthread prober_;
+  std::jthread timer_;
+};
+
+}  // namespace deformd::server
