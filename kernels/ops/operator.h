@@ -52,6 +52,10 @@ struct Operator {
 
   // Explains a non-zero Item::fault. Null if every tensor value is acceptable.
   std::string (*describe_fault)(const Problem&, uint64_t fault) = nullptr;
+
+  // The most bilinear samples behind one element of the forward pass, whatever the tensors hold.
+  // Null for an operator whose work follows from its shapes and weights.
+  double (*samples_per_output)(const Problem&) = nullptr;
 };
 
 }  // namespace deformd

@@ -46,6 +46,8 @@ Operator ForwardOperator() {
               {"direct", DeviceKind::kCuda, MakeCudaDirect},
 #endif
           },
+      .samples_per_output =
+          [](const Problem& problem) { return 1.0 + problem.attribute<int64_t>(kPoolSize); },
   };
 }
 

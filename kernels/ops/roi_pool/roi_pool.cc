@@ -77,6 +77,13 @@ Fit ForwardFit(const Problem& problem, const Target& target) {
   return problem.outputs[0] ? CopyFit(problem, target) : Fit::kUnable;
 }
 
+// Of an adaptive grid only the live points are visited, and those are over half a pixel apart.
+double SamplesPerOutput(const Problem& problem) {
+  const View view = ViewOf({&problem});
+  const auto along = [&](int32_t size) { return view.samples > 0 ? view.samples : 2.0 * size + 3; };
+  return along(view.y.size) * along(view.x.size);
+}
+
 Operator Forward(OpSchema schema) {
   return {
       .schema = std::move(schema),
@@ -91,6 +98,7 @@ Operator Forward(OpSchema schema) {
 #endif
           },
       .describe_fault = DescribeFault,
+      .samples_per_output = SamplesPerOutput,
   };
 }
 
@@ -117,6 +125,7 @@ Operator Backward(OpSchema schema, std::string_view name, std::string_view doc,
 #endif
           },
       .describe_fault = DescribeFault,
+      .samples_per_output = SamplesPerOutput,
   };
 }
 
