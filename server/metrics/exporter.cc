@@ -2,6 +2,7 @@
 
 #include <prometheus/gauge.h>
 #include <prometheus/metric_family.h>
+#include <prometheus/text_serializer.h>
 
 #include "kernels/core/error.h"
 #include "kernels/core/version.h"
@@ -61,56 +62,37 @@ class Snapshot {
   prometheus::Registry registry_;
 };
 
-class Source final : public prometheus::Collectable {
- public:
-  Source(const Metrics& metrics, const Engine& engine, const Gate& gate)
-      : metrics_(metrics), engine_(engine), gate_(gate) {}
+std::string Page(const Metrics& metrics, const Engine& engine, const Gate& gate) {
+  const EngineStats stats = engine.stats();
+  const Device& device = engine.device();
+  Snapshot now;
+  now.Gauge("deformd_info", "The server's version and device.",
+            {{"version", std::string(Version())}, {"device", device.info().id}}, 1);
+  now.Gauge("deformd_queue_depth", "Requests waiting for the device.", {}, stats.queued_requests);
+  now.Gauge("deformd_budget_used_bytes", "Memory held for admitted requests and unsent replies.",
+            {}, stats.admitted_bytes);
+  now.Gauge("deformd_budget_limit_bytes", "The budget beyond which requests are refused.", {},
+            engine.limits().budget_bytes);
+  now.Counter("deformd_device_busy_seconds_total", "Time in which a batch was on the device.", {},
+              absl::ToDoubleSeconds(engine.watch().busy_time()));
+  now.Credentials(gate.stats());
+  now.Pool("host", device.host_usage());
+  if (device.info().kind != DeviceKind::kCpu) now.Pool("device", device.device_usage());
+  now.Cache("tensors", stats.tensors);
+  now.Cache("packed", stats.packed);
 
-  std::vector<prometheus::MetricFamily> Collect() const override {
-    const EngineStats stats = engine_.stats();
-    const Device& device = engine_.device();
-    Snapshot now;
-    now.Gauge("deformd_info", "The server's version and device.",
-              {{"version", std::string(Version())}, {"device", device.info().id}}, 1);
-    now.Gauge("deformd_queue_depth", "Requests waiting for the device.", {}, stats.queued_requests);
-    now.Gauge("deformd_budget_used_bytes", "Memory held for admitted requests and unsent replies.",
-              {}, stats.admitted_bytes);
-    now.Gauge("deformd_budget_limit_bytes", "The budget beyond which requests are refused.", {},
-              engine_.limits().budget_bytes);
-    now.Counter("deformd_device_busy_seconds_total", "Time in which a batch was on the device.", {},
-                absl::ToDoubleSeconds(engine_.watch().busy_time()));
-    now.Credentials(gate_.stats());
-    now.Pool("host", device.host_usage());
-    if (device.info().kind != DeviceKind::kCpu) now.Pool("device", device.device_usage());
-    now.Cache("tensors", stats.tensors);
-    now.Cache("packed", stats.packed);
-
-    std::vector<prometheus::MetricFamily> families = metrics_.registry().Collect();
-    std::ranges::move(now.Collect(), std::back_inserter(families));
-    return families;
-  }
-
- private:
-  const Metrics& metrics_;
-  const Engine& engine_;
-  const Gate& gate_;
-};
+  std::vector<prometheus::MetricFamily> families = metrics.registry().Collect();
+  std::ranges::move(now.Collect(), std::back_inserter(families));
+  return prometheus::TextSerializer().Serialize(families);
+}
 
 }  // namespace
 
 absl::StatusOr<Exporter> Exporter::Start(const std::string& address, const Metrics& metrics,
                                          const Engine& engine, const Gate& gate) {
   Exporter exporter;
-  try {
-    exporter.exposer_ = std::make_unique<prometheus::Exposer>(address);
-  } catch (const std::exception&) {
-    return absl::UnavailableError(absl::StrCat("cannot serve metrics on ", Quote(address),
-                                               ": it is in use, or this process may not bind it"));
-  }
-  exporter.source_ = std::make_shared<Source>(metrics, engine, gate);
-  exporter.exposer_->RegisterCollectable(exporter.source_);
-  exporter.address_ = absl::StrCat(address.substr(0, address.rfind(':')), ":",
-                                   exporter.exposer_->GetListeningPorts().front());
+  ABSL_ASSIGN_OR_RETURN(exporter.server_,
+                        PageServer::Start(address, [&] { return Page(metrics, engine, gate); }));
   return exporter;
 }
 

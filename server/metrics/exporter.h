@@ -3,11 +3,9 @@
 #include <memory>
 #include <string>
 
-#include <prometheus/collectable.h>
-#include <prometheus/exposer.h>
-
 #include "server/engine/engine.h"
 #include "server/metrics/metrics.h"
+#include "server/metrics/page_server.h"
 #include "server/security/gate.h"
 
 namespace deformd::server {
@@ -20,14 +18,12 @@ class Exporter {
                                         const Engine& engine, const Gate& gate);
 
   // With the port that it really took.
-  const std::string& address() const { return address_; }
+  const std::string& address() const { return server_->address(); }
 
  private:
   Exporter() = default;
 
-  std::string address_;
-  std::shared_ptr<prometheus::Collectable> source_;
-  std::unique_ptr<prometheus::Exposer> exposer_;
+  std::unique_ptr<PageServer> server_;
 };
 
 }  // namespace deformd::server

@@ -181,6 +181,7 @@ TEST_P(Serving, MetricsCountWhatHappened) {
 
   auto metrics = Metrics();
   EXPECT_THAT(metrics, Each(Key(Not(HasSubstr("made_up")))));
+  EXPECT_THAT(metrics, Each(Key(StartsWith("deformd_"))));
   for (const char* topic : {"queue", "pool", "cache"}) {
     EXPECT_THAT(metrics, Contains(Key(StartsWith(absl::StrCat("deformd_", topic)))));
   }
