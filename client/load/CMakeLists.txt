@@ -1,6 +1,6 @@
 deformd_library(load
-  SOURCES checker.cc driver.cc html_report.cc json_report.cc plot.cc results.cc run.cc schedule.cc
-    shared_traffic.cc text_report.cc traffic.cc
+  SOURCES argmax.cc checker.cc driver.cc html_report.cc json_report.cc plot.cc results.cc run.cc
+    schedule.cc shared_traffic.cc text_report.cc traffic.cc
   PUBLIC deformd::client
   PRIVATE absl::str_format deformd::cli deformd::files deformd::ops deformd::workloads)
 

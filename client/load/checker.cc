@@ -1,8 +1,6 @@
 #include "client/load/checker.h"
 
-#include <algorithm>
-#include <numeric>
-
+#include "client/load/argmax.h"
 #include "kernels/core/error.h"
 #include "kernels/core/tolerance.h"
 #include "kernels/ops/plan.h"
@@ -13,23 +11,13 @@ namespace {
 constexpr int64_t kMaxWaitingBytes = int64_t{256} << 20;
 constexpr size_t kMaxWaitingSamples = 4096;
 
-// Two points whose values differ only by rounding are both right, and devices round differently.
-absl::Status CompareArgmax(const HostTensor& got, const HostTensor& want) {
-  const std::vector<double> points = got.ToDoubles();
-  const int64_t differing =
-      std::inner_product(points.begin(), points.end(), want.ToDoubles().begin(), int64_t{0},
-                         std::plus(), std::not_equal_to());
-  if (differing * 1000 <= std::ssize(points)) return absl::OkStatus();
-  return absl::DataLossError(absl::StrCat(differing, " of ", points.size(), " values differ"));
-}
-
 absl::Status CompareOutput(const HostRequest& request, std::string_view name, const HostTensor& got,
                            const HostTensor& want) {
   if (got == want) return absl::OkStatus();
   if (got.spec() != want.spec()) {
     return absl::DataLossError(absl::StrCat("is ", got.spec(), ", expected ", want.spec()));
   }
-  if (name == "argmax") return CompareArgmax(got, want);
+  if (name == "argmax") return CompareArgmax(request, got, want);
   if (!IsFloating(want.dtype())) return absl::DataLossError("its integers differ");
   return CompareValues(got.ToDoubles(), want.ToDoubles(), ToleranceOf(want.dtype(), request))
       .status();

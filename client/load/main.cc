@@ -8,7 +8,6 @@
 #include <absl/log/globals.h>
 #include <absl/log/initialize.h>
 #include <absl/strings/str_join.h>
-#include <malloc.h>
 #include <unistd.h>
 
 #include "client/cli/cli.h"
@@ -18,6 +17,7 @@
 #include "client/load/run.h"
 #include "kernels/core/error.h"
 #include "kernels/core/version.h"
+#include "kernels/runtime/heap.h"
 
 namespace deformd::load {
 namespace {
@@ -210,12 +210,7 @@ int Main(int argc, char** argv) {
   // gRPC logs some failures that it also returns.
   absl::InitializeLog();
   absl::SetStderrThreshold(absl::LogSeverityAtLeast::kFatal);
-  // Keeps gRPC's receive buffers from being returned to the system and faulted in again.
-  // NOLINTBEGIN(concurrency-mt-unsafe): there is one thread so far.
-  mallopt(M_MMAP_THRESHOLD, 32 << 20);
-  mallopt(M_TRIM_THRESHOLD, 256 << 20);
-  mallopt(M_TOP_PAD, 16 << 20);
-  // NOLINTEND(concurrency-mt-unsafe)
+  KeepFreedHeapMemory();
   const absl::Status status = Execute(flags, absl::StrJoin(argv, argv + argc, " "));
   return status.ok() ? 0 : Fail(status.message());
 }

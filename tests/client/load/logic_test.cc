@@ -191,13 +191,36 @@ TEST(CompareOutputs, AllowsEachTypeItsToleranceAndNoMore) {
   EXPECT_OK(Compare("output", DType::kFloat32, 1.001, 2000, "tf32"));
   EXPECT_OK(Compare("output", DType::kFloat16, 1.001));
   EXPECT_THAT(Compare("output", DType::kInt32, 2, 1), wrong);
-  EXPECT_OK(Compare("argmax", DType::kInt32, 2, 2));
-  EXPECT_THAT(Compare("argmax", DType::kInt32, 2, 3), wrong);
 
   Variant variant;
   variant.expected["output"] = HostTensor({DType::kUint8, {0, 2}});
   EXPECT_THAT(CompareOutputs(variant, {}), wrong);
   EXPECT_THAT(CompareOutputs(variant, {{"output", HostTensor({DType::kUint8, {2, 0}})}}), wrong);
+}
+
+TEST(CompareOutputs, AnArgmaxIsRightWhereItsPointIsAsGoodAsTheBest) {
+  // Every side of a 4x4 box meets these values, in this order.
+  const std::array<double, 4> along = {1 - 1e-6, 1, 1, 0.99};
+  std::vector<double> planes(64, -5);
+  for (int k = 0; k < 4; ++k) {
+    planes[k] = planes[16 + 4 * k] = planes[47 - k] = planes[63 - 4 * k] = along[k];
+  }
+  Variant variant;
+  variant.plain = {"border_align",
+                   {{"input", HostTensor::FromDoubles({.shape = {1, 4, 4, 4}}, planes)},
+                    {"boxes", HostTensor::FromDoubles({.shape = {1, 1, 4}}, {{0, 0, 3, 3}})}},
+                   {{"pool_size", std::string("3")}},
+                   {"argmax"}};
+  ASSERT_OK_AND_ASSIGN(variant.expected, RunOnCpu(variant.plain));
+  for (int side = 0; side < 4; ++side) {
+    for (int point = -1; point <= 4; ++point) {
+      std::vector<double> points(4, 1);
+      points[side] = point;
+      const auto got = HostTensor::FromDoubles({DType::kInt32, {1, 1, 1, 4}}, points);
+      EXPECT_EQ(CompareOutputs(variant, {{"argmax", got}}).ok(), point == 0 || point == 1)
+          << "side " << side << ", point " << point;
+    }
+  }
 }
 
 }  // namespace
