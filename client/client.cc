@@ -16,9 +16,6 @@
 namespace deformd {
 namespace {
 
-// Every server takes messages of 4 MiB. Larger requests go in chunks.
-constexpr size_t kMaxUnaryBytes = 4'000'000;
-
 constexpr absl::Duration kFirstBackoff = absl::Milliseconds(5);
 constexpr absl::Duration kLongestBackoff = absl::Seconds(1);
 
@@ -87,20 +84,27 @@ class Client::Call {
   Call(transport::ConnectionPool& pool, Request request, const CallOptions& options, OnReply done)
       : lease_(pool, options),
         request_(std::move(request)),
+        max_message_bytes_(pool.options().max_message_bytes),
         high_priority_(options.high_priority),
         retries_(options, lease_.terms()),
         done_(std::move(done)) {}
 
   static void Send(std::unique_ptr<Call> call) {
     v1::RunRequest message = call->Encode();
-    call->streamed_ = call->streamed_ || message.ByteSizeLong() > kMaxUnaryBytes;
+    const auto bytes = static_cast<int64_t>(message.ByteSizeLong());
+    const bool streamed = call->streamed_ |= bytes > call->max_message_bytes_;
     const transport::Lease& lease = call->lease_;
-    const auto exchange = call->streamed_ ? &transport::Connection::RunInChunks
-                                          : &transport::Connection::RunInOneMessage;
-    (lease.connection().*exchange)(std::move(message), lease.terms(),
-                                   [call = std::move(call)](absl::StatusOr<Reply> reply) mutable {
-                                     Continue(std::move(call), std::move(reply));
-                                   });
+    auto done = [call = std::move(call)](absl::StatusOr<Reply> reply) mutable {
+      Continue(std::move(call), std::move(reply));
+    };
+    if (streamed) {
+      lease.connection().RunInChunks(std::move(message), lease.terms(), std::move(done));
+    } else if (bytes > transport::kMaxSmallBytes || !lease.terms().request_id.empty()) {
+      lease.connection().RunInOneMessage(std::move(message), lease.terms(), std::move(done));
+    } else {
+      lease.connection().RunAmongOthers(std::move(message), lease.terms(), std::move(done),
+                                        lease.crowded());
+    }
   }
 
  private:
@@ -151,6 +155,7 @@ class Client::Call {
 
   transport::Lease lease_;
   const Request request_;
+  const int64_t max_message_bytes_;
   const bool high_priority_;
   Retries retries_;
   OnReply done_;

@@ -13,6 +13,8 @@ namespace deformd {
 struct ClientOptions {
   // The most connections to open. Each opens when all before it are busy.
   int connections = 4;
+  // Larger requests go in chunks. Every server takes messages of 4 MiB.
+  int64_t max_message_bytes = 4'000'000;
   // How long to wait for an address that neither accepts nor refuses a connection.
   absl::Duration connect_timeout = absl::Seconds(5);
   // How long to wait for a server to take or release a SharedRegion.

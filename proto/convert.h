@@ -45,6 +45,9 @@ absl::Duration FromProto(const google::protobuf::Duration& duration);
 grpc::Status ToGrpc(const absl::Status& status);
 absl::Status FromGrpc(const grpc::Status& status);
 
+// The most headers or results in one frame.
+inline constexpr int kMaxBundleEntries = 64;
+
 // The trailer in which a call carries its retry hint, in milliseconds.
 inline constexpr char kRetryTrailer[] = "grpc-retry-pushback-ms";
 

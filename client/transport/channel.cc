@@ -24,6 +24,34 @@ std::string WhyNoConnection(std::string_view account) {
   return absl::StrCat(cause, dropped ? "; it may need TLS or a client certificate" : "");
 }
 
+absl::Status Reword(std::string_view address, const absl::Status& status) {
+  std::string cause(status.message());
+  std::string_view what = "failed";
+  switch (status.code()) {
+    case absl::StatusCode::kInvalidArgument:
+    case absl::StatusCode::kOutOfRange:
+      return status;
+    case absl::StatusCode::kCancelled:
+      return absl::CancelledError(absl::StrCat("the call to ", address, " was cancelled"));
+    case absl::StatusCode::kDeadlineExceeded:
+      return absl::DeadlineExceededError(
+          absl::StrCat("the server at ", address, " gave no result within the timeout"));
+    case absl::StatusCode::kUnavailable:
+      what = "is unavailable";
+      if (cause.starts_with("connections to all backends failing")) cause = WhyNoConnection(cause);
+      break;
+    case absl::StatusCode::kUnauthenticated:
+      what = "refused the call";
+      break;
+    case absl::StatusCode::kUnimplemented:
+      if (cause.empty()) cause = "it does not offer deformd's service";
+      break;
+    default:
+      break;
+  }
+  return {status.code(), absl::StrCat("the server at ", address, " ", what, ": ", cause)};
+}
+
 }  // namespace
 
 std::shared_ptr<grpc::Channel> OpenChannel(const std::string& address,
@@ -54,31 +82,9 @@ std::shared_ptr<grpc::Channel> OpenChannel(const std::string& address,
 }
 
 absl::Status Explain(std::string_view address, const absl::Status& status) {
-  std::string cause(status.message());
-  std::string_view what = "failed";
-  switch (status.code()) {
-    case absl::StatusCode::kInvalidArgument:
-    case absl::StatusCode::kOutOfRange:
-      return status;
-    case absl::StatusCode::kCancelled:
-      return absl::CancelledError(absl::StrCat("the call to ", address, " was cancelled"));
-    case absl::StatusCode::kDeadlineExceeded:
-      return absl::DeadlineExceededError(
-          absl::StrCat("the server at ", address, " gave no result within the timeout"));
-    case absl::StatusCode::kUnavailable:
-      what = "is unavailable";
-      if (cause.starts_with("connections to all backends failing")) cause = WhyNoConnection(cause);
-      break;
-    case absl::StatusCode::kUnauthenticated:
-      what = "refused the call";
-      break;
-    case absl::StatusCode::kUnimplemented:
-      if (cause.empty()) cause = "it does not offer deformd's service";
-      break;
-    default:
-      break;
-  }
-  return {status.code(), absl::StrCat("the server at ", address, " ", what, ": ", cause)};
+  absl::Status explained = Reword(address, status);
+  SetRetryHint(RetryHintOf(status), explained);
+  return explained;
 }
 
 }  // namespace deformd::transport

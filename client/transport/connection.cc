@@ -9,6 +9,7 @@
 
 #include "client/transport/channel.h"
 #include "client/transport/messages.h"
+#include "client/transport/multiplexer.h"
 #include "deformd/v1/deformd.grpc.pb.h"
 #include "kernels/core/error.h"
 #include "proto/convert.h"
@@ -176,13 +177,23 @@ class Wait {
 class GrpcConnection final : public Connection {
  public:
   GrpcConnection(const std::string& address, const ClientOptions& options, OutputMemory& memory)
-      : address_(address), memory_(memory), stub_(OpenChannel(address, options)) {}
+      : address_(address),
+        memory_(memory),
+        channel_(OpenChannel(address, options)),
+        stub_(channel_),
+        multiplexer_(address, channel_, memory,
+                     std::bind_front(&GrpcConnection::RunInOneMessage, this)) {}
 
   void RunInOneMessage(v1::RunRequest request, const Terms& terms, Done<Reply> done) override {
     (new UnaryExchange<Reply, v1::RunRequest, v1::RunResponse>(address_, terms, std::move(done)))
         ->Start(
             std::move(request), [this](auto... call) { stub_.async()->Run(call...); },
             [this](const v1::RunResponse& response) { return DecodeReply(response, memory_); });
+  }
+
+  void RunAmongOthers(v1::RunRequest request, const Terms& terms, Done<Reply> done,
+                      bool crowded) override {
+    multiplexer_.Run(std::move(request), terms, std::move(done), crowded);
   }
 
   void RunInChunks(v1::RunRequest request, const Terms& terms, Done<Reply> done) override {
@@ -199,7 +210,9 @@ class GrpcConnection final : public Connection {
  private:
   const std::string address_;
   OutputMemory& memory_;
+  const std::shared_ptr<grpc::Channel> channel_;
   Stub stub_;
+  Multiplexer multiplexer_;
 };
 
 }  // namespace

@@ -18,6 +18,10 @@ class RunRequest;
 
 namespace deformd::transport {
 
+// Up to this size, a call of its own costs a request more than its bytes do. With their framing,
+// so many bytes also keep within a server's limit on a message's names, shapes and attributes.
+inline constexpr int64_t kMaxSmallBytes = 60 << 10;
+
 // What ends an exchange early.
 struct Terms {
   absl::Time deadline;
@@ -36,6 +40,9 @@ class Connection {
   virtual ~Connection() = default;
 
   virtual void RunInOneMessage(v1::RunRequest request, const Terms& terms, Done<Reply> done) = 0;
+  // For a small request. It joins others on a stream if there are any, and opens one if `crowded`.
+  virtual void RunAmongOthers(v1::RunRequest request, const Terms& terms, Done<Reply> done,
+                              bool crowded) = 0;
   virtual void RunInChunks(v1::RunRequest request, const Terms& terms, Done<Reply> done) = 0;
   virtual void Describe(const Terms& terms, Done<ServerInfo> done) = 0;
 };

@@ -27,7 +27,7 @@ Lease::Lease(ConnectionPool& pool, const CallOptions& options)
   slot_ = &*std::ranges::min_element(pool_.slots_, {}, &ConnectionPool::Slot::load);
   if (!slot_->connection)
     slot_->connection = Connect(pool_.address_, pool_.options_, *pool_.memory_);
-  ++slot_->load;
+  crowded_ = ++slot_->load > 1;
   ++pool_.leases_;
 }
 

@@ -20,6 +20,8 @@ class ConnectionPool {
   // Cancels the exchanges of every lease, present and future, and waits until none is left.
   void CancelAndWait();
 
+  const ClientOptions& options() const { return options_; }
+
  private:
   friend class Lease;
 
@@ -47,6 +49,7 @@ class Lease {
   ~Lease();
 
   Connection& connection() const { return *slot_->connection; }
+  bool crowded() const { return crowded_; }  // Other calls were on its connection at the start.
   const Terms& terms() const { return terms_; }
 
   // Stops counting as load, so that a call which follows this one gets the same connection.
@@ -56,6 +59,7 @@ class Lease {
   ConnectionPool& pool_;
   const Terms terms_;
   ConnectionPool::Slot* slot_;
+  bool crowded_;
   bool idle_ = false;
 };
 

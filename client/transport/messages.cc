@@ -104,6 +104,10 @@ void EncodeWeight(std::string_view name, const WeightHandle& weight, bool with_b
   if (with_bytes) input.set_data(Share(weight));
 }
 
+void SetTimeout(absl::Duration timeout, v1::Header& header) {
+  if (timeout != absl::InfiniteDuration()) *header.mutable_timeout() = ToProto(timeout);
+}
+
 std::vector<v1::StreamRequest> SplitIntoFrames(v1::RunRequest request, absl::Duration timeout) {
   std::vector<v1::StreamRequest> frames(1);
   for (int index = 0; index < request.inputs_size(); ++index) {
@@ -118,7 +122,7 @@ std::vector<v1::StreamRequest> SplitIntoFrames(v1::RunRequest request, absl::Dur
   }
   v1::Header& header = *frames.front().mutable_header();
   *header.mutable_request() = std::move(request);
-  if (timeout != absl::InfiniteDuration()) *header.mutable_timeout() = ToProto(timeout);
+  SetTimeout(timeout, header);
   for (v1::StreamRequest& frame : frames) frame.set_id(kRequestId);
   return frames;
 }
@@ -166,11 +170,14 @@ absl::Status CheckOutputs(const Request& request, const Reply& reply) {
 }
 
 absl::Status ReplyAssembler::Add(const v1::StreamResponse& frame) {
-  if (frame.id() != kRequestId) return Malformed("it is for request ", frame.id());
   if (frame.has_chunk()) return AddChunk(frame.chunk());
   if (!frame.has_result()) return Malformed("a frame is empty");
-  ABSL_RETURN_IF_ERROR(StatusFromProto(frame.result()));
-  return Add(frame.result().response());
+  return Add(frame.result());
+}
+
+absl::Status ReplyAssembler::Add(const v1::Result& result) {
+  ABSL_RETURN_IF_ERROR(StatusFromProto(result));
+  return Add(result.response());
 }
 
 absl::Status ReplyAssembler::Add(const v1::RunResponse& response) {

@@ -23,6 +23,8 @@ v1::RunRequest EncodeRequest(const Request& request, bool high_priority);
 void EncodeWeight(std::string_view name, const WeightHandle& weight, bool with_bytes,
                   v1::RunRequest& message);
 
+void SetTimeout(absl::Duration timeout, v1::Header& header);
+
 // A header, then a chunk for each piece of each tensor.
 std::vector<v1::StreamRequest> SplitIntoFrames(v1::RunRequest request, absl::Duration timeout);
 
@@ -39,6 +41,7 @@ class ReplyAssembler {
 
   // Fails with the request's own status, where that is what the frame holds.
   absl::Status Add(const v1::StreamResponse& frame);
+  absl::Status Add(const v1::Result& result);
   absl::Status Add(const v1::RunResponse& response);
 
   bool complete() const;

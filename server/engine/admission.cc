@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include <absl/time/clock.h>
+
 #include "kernels/core/error.h"
 #include "kernels/ops/buffer_layout.h"
 #include "kernels/runtime/host_pool.h"
@@ -86,19 +88,27 @@ std::string BatchKey(const Request& request) {
   return key;
 }
 
-// Each output element costs a multiply-add for every element in one row of the largest weight.
+// The elements of the forward pass's outputs, times what each costs: by default a multiply-add for
+// every element in one row of the largest weight.
 double WorkOf(const Plan& plan) {
-  int64_t row = 1;
-  for (size_t index = 0; index < plan.problem.inputs.size(); ++index) {
-    const std::optional<TensorSpec>& spec = plan.problem.inputs[index];
-    if (!spec || !plan.op->schema.inputs[index].weight || spec->elements() <= 1) continue;
-    row = std::max(row, spec->elements() / spec->shape.front());
-  }
   int64_t elements = 0;
   for (const std::optional<TensorSpec>& spec : plan.problem.outputs) {
     elements += spec ? spec->elements() : 0;
   }
-  return static_cast<double>(elements) * static_cast<double>(row);
+  int64_t row = 1;
+  for (size_t index = 0; index < plan.problem.inputs.size(); ++index) {
+    const std::optional<TensorSpec>& spec = plan.problem.inputs[index];
+    const TensorSchema& input = plan.op->schema.inputs[index];
+    if (!spec) continue;
+    if (input.name == "grad_output") elements = spec->elements();
+    if (input.weight && spec->elements() > 1) {
+      row = std::max(row, spec->elements() / spec->shape.front());
+    }
+  }
+  const auto samples = plan.op->samples_per_output;
+  constexpr double kCorners = 4;
+  return static_cast<double>(elements) *
+         (samples == nullptr ? static_cast<double>(row) : kCorners * samples(plan.problem));
 }
 
 }  // namespace
@@ -176,8 +186,9 @@ absl::StatusOr<std::unique_ptr<Request>> Admission::Allocate(Plan plan, Placemen
   const int64_t input_bytes =
       HostPool::BlockSize(layout.input_block.bytes()) + layout.cacheable_bytes;
   const int64_t output_bytes = HostPool::BlockSize(layout.output_block.bytes());
-  ABSL_ASSIGN_OR_RETURN(Budget::Share share,
-                        budget_.Reserve(kRequestOverhead + input_bytes + output_bytes));
+  ABSL_ASSIGN_OR_RETURN(
+      Budget::Share share,
+      budget_.Reserve(kRequestOverhead + input_bytes + output_bytes, absl::Now()));
   auto request = std::make_unique<Request>(Request{.share = std::move(share),
                                                    .plan = std::move(plan),
                                                    .placement = std::move(placement),

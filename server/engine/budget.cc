@@ -1,5 +1,7 @@
 #include "server/engine/budget.h"
 
+#include <algorithm>
+
 #include <absl/strings/str_cat.h>
 
 namespace deformd::server {
@@ -9,19 +11,27 @@ Budget::~Budget() {
   emptied_.wait(lock, [this] { return in_use_ == 0; });
 }
 
-absl::StatusOr<Budget::Share> Budget::Reserve(int64_t bytes) {
+absl::StatusOr<Budget::Share> Budget::Reserve(int64_t bytes, absl::Time now) {
   if (bytes > limit_) {
     return absl::OutOfRangeError(absl::StrCat(
         "the request needs ", bytes, " bytes, more than the server's whole budget of ", limit_));
   }
   const std::scoped_lock lock(mutex_);
-  if (bytes > limit_ - in_use_) {
+  if (now >= claim_.expiry) claim_ = {claim_.number + 1};
+  const bool overtakes = bytes < claim_.bytes;
+  int64_t room = limit_ - in_use_;
+  if (overtakes) room = std::min(room, limit_ - claim_.bytes - claim_.overtaken_by);
+  if (bytes > room) {
+    if (bytes > claim_.bytes) claim_ = {claim_.number + 1, bytes};
+    if (!overtakes) claim_.expiry = now + kClaimTime;
     return absl::ResourceExhaustedError(absl::StrCat("the server is busy: the request needs ",
-                                                     bytes, " bytes and ", limit_ - in_use_,
+                                                     bytes, " bytes and ", room,
                                                      " are free; try again shortly"));
   }
+  if (!overtakes) claim_ = {claim_.number + 1};
+  claim_.overtaken_by += bytes;
   in_use_ += bytes;
-  return Share(this, bytes);
+  return Share(this, bytes, claim_.number);
 }
 
 int64_t Budget::in_use() const {
@@ -29,9 +39,10 @@ int64_t Budget::in_use() const {
   return in_use_;
 }
 
-void Budget::Release(int64_t bytes) {
+void Budget::Release(int64_t bytes, uint64_t claim) {
   const std::scoped_lock lock(mutex_);
   in_use_ -= bytes;
+  if (claim == claim_.number) claim_.overtaken_by -= bytes;
   if (in_use_ == 0) emptied_.notify_all();
 }
 

@@ -1,6 +1,7 @@
 #include "server/engine/device_mirror.h"
 
 #include "kernels/core/error.h"
+#include "kernels/runtime/copies.h"
 
 namespace deformd::server {
 
@@ -15,13 +16,13 @@ absl::Status DeviceMirror::Allocate() {
 }
 
 absl::Status DeviceMirror::Copy(Direction direction) {
+  Copies copies;
   for (const auto& [host, block] : blocks_) {
     if ((block.direction & direction) == 0) continue;
     std::byte* const copy = block.region.In(memory_.data());
-    ABSL_RETURN_IF_ERROR(direction == kUp ? stream_.Copy(copy, host, block.bytes)
-                                          : stream_.Copy(host, copy, block.bytes));
+    copies.Add(direction == kUp ? copy : host, direction == kUp ? host : copy, block.bytes);
   }
-  return absl::OkStatus();
+  return copies.Enqueue(stream_);
 }
 
 std::byte* DeviceMirror::Translate(std::byte* host) const {

@@ -2,6 +2,7 @@
 
 #include <csignal>
 #include <cstdlib>
+#include <filesystem>
 #include <iostream>
 #include <thread>
 
@@ -10,6 +11,7 @@
 #include <unistd.h>
 
 #include "kernels/core/error.h"
+#include "kernels/runtime/heap.h"
 #include "server/lifecycle/self_check.h"
 #include "server/main/flags.h"
 #include "server/metrics/exporter.h"
@@ -39,13 +41,24 @@ int Fail(const Flags& flags, std::string_view message, int exit_status = 1) {
   return exit_status;
 }
 
-// Nothing interrupts a running slice, or gRPC's write to a frozen client on a Unix socket.
+// Nothing interrupts a running slice, or gRPC's write to a frozen client before its stall timeout.
 void ExitAfter(absl::Duration wait, const Flags& flags) {
   std::thread([wait, flags] {
     absl::SleepFor(wait);
     std::_Exit(
         Fail(flags, absl::StrCat("a kernel or a frozen client has held up the stop for ", wait)));
   }).detach();
+}
+
+// OpenMP's idle threads spin for milliseconds, on the cores that gRPC needs next. It reads its
+// settings as it is loaded, so changing them takes a new start.
+void ShortenIdleSpins(char** argv) {
+  // NOLINTBEGIN(concurrency-mt-unsafe): there is one thread so far.
+  if (getenv("GOMP_SPINCOUNT") != nullptr || getenv("OMP_WAIT_POLICY") != nullptr) return;
+  setenv("GOMP_SPINCOUNT", "1000", /*overwrite=*/0);
+  // NOLINTEND(concurrency-mt-unsafe)
+  std::error_code ignored;
+  execv(std::filesystem::read_symlink("/proc/self/exe", ignored).c_str(), argv);
 }
 
 void Announce(const Flags& flags, const Engine& engine, const RpcServer& server,
@@ -119,6 +132,8 @@ int main(int argc, char** argv) {
   const auto* const flags = std::get_if<deformd::server::Flags>(&parsed);
   if (flags == nullptr) return *std::get_if<int>(&parsed);
 
+  if (!flags->device.starts_with("cuda")) deformd::server::ShortenIdleSpins(argv);
+  deformd::KeepFreedHeapMemory();
   deformd::server::StartLogging(flags->log);
   const absl::Status status = deformd::server::Serve(*flags);
   return status.ok() ? 0 : deformd::server::Fail(*flags, status.message());

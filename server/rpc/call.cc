@@ -104,22 +104,19 @@ absl::Status Call::Submit() {
 }
 
 absl::Status Call::Watch() {
-  const absl::Time stall = arriving_ && !arriving_->complete()
-                               ? last_progress_ + frontend_.stall_timeout
-                               : absl::InfiniteFuture();
   const absl::Time now = absl::Now();
-  if (now >= terms_.deadline) return absl::DeadlineExceededError("the request's timeout passed");
+  if (now >= terms_.deadline) return TimedOut();
+  if (!arriving_ || arriving_->complete()) return absl::OkStatus();
+  const absl::Time stall = last_progress_ + frontend_.stall_timeout;
   if (now >= stall) {
     return absl::AbortedError(absl::StrCat("the request's chunks stalled for ",
                                            absl::FormatDuration(frontend_.stall_timeout)));
   }
-  if (const absl::Time next = std::min(terms_.deadline, stall); next != absl::InfiniteFuture()) {
-    alarm_ = frontend_.alarms.Set(next, [weak = weak_from_this()] {
-      if (const std::shared_ptr<Call> call = weak.lock()) {
-        call->Advance([&] { return call->Watch(); });
-      }
-    });
-  }
+  alarm_ = frontend_.alarms.Set(stall, [weak = weak_from_this()] {
+    if (const std::shared_ptr<Call> call = weak.lock()) {
+      call->Advance([&] { return call->Watch(); });
+    }
+  });
   return absl::OkStatus();
 }
 

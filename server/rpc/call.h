@@ -19,8 +19,8 @@ class Call : public std::enable_shared_from_this<Call> {
   using OnResult = absl::AnyInvocable<void(absl::StatusOr<v1::RunResponse>)>;
 
   struct Terms {
-    absl::Time deadline = absl::InfiniteFuture();
-    // If not, the request and the result are one message each, and gRPC watches the deadline.
+    absl::Time deadline = absl::InfiniteFuture();  // The call's owner aborts it then.
+    // If not, the request and the result are one message each.
     bool streamed = false;
     std::string id = {};  // For the log.
   };
@@ -39,6 +39,11 @@ class Call : public std::enable_shared_from_this<Call> {
   // Gives `reason` as the result, if there is none yet. Work that has started is thrown away.
   void Abort(const absl::Status& reason);
 
+  absl::Time deadline() const { return terms_.deadline; }
+  static absl::Status TimedOut() {
+    return absl::DeadlineExceededError("the request's timeout passed");
+  }
+
  private:
   // Runs `step` under the lock, submits the request if it is then complete, and aborts on failure.
   void Advance(absl::FunctionRef<absl::Status()> step);
@@ -47,7 +52,7 @@ class Call : public std::enable_shared_from_this<Call> {
   absl::Status CheckResultFits(const Plan& plan, const RegionRefs& regions) const;
   absl::Status Receive(std::string_view input, const absl::Cord& data);
   absl::Status Submit();
-  // Fails a streamed request that is past its deadline or has stalled, or else sets the alarm.
+  // Fails a streamed request that is past its deadline or has stalled, or else watches for a stall.
   absl::Status Watch();
   void Finish(absl::StatusOr<Reply> reply);
 

@@ -11,7 +11,7 @@ int64_t OutputBytes(const v1::RunResponse& response) {
   return bytes;
 }
 
-void MoveToChunks(uint64_t id, v1::RunResponse& response, std::deque<v1::StreamResponse>& frames) {
+void MoveToChunks(uint64_t id, v1::RunResponse& response, std::list<v1::StreamResponse>& frames) {
   for (int index = 0; index < response.outputs_size(); ++index) {
     v1::Tensor& output = *response.mutable_outputs(index);
     for (size_t offset = 0; offset < output.data().size(); offset += Outbox::kChunkBytes) {
@@ -37,7 +37,25 @@ void Outbox::Add(uint64_t id, absl::StatusOr<v1::RunResponse> result) {
   *first.mutable_result()->mutable_response() = *std::move(result);
 }
 
+bool Outbox::NextFitsBundle(int64_t bytes) const {
+  if (!bundles_ || empty() || results_.front().size() > 1) return false;
+  const v1::StreamResponse& frame = results_.front().front();
+  return frame.has_result() && OutputBytes(frame.result().response()) <= bytes;
+}
+
 v1::StreamResponse Outbox::NextFrame() {
+  v1::StreamResponse bundle;
+  for (int64_t room = kChunkBytes;
+       NextFitsBundle(room) && bundle.bundle().entries_size() < kMaxBundleEntries;
+       results_.pop_front()) {
+    v1::StreamResponse& single = results_.front().front();
+    room -= OutputBytes(single.result().response());
+    v1::ResultBundle::Entry& entry = *bundle.mutable_bundle()->add_entries();
+    entry.set_id(single.id());
+    entry.set_allocated_result(single.release_result());
+  }
+  if (bundle.has_bundle()) return bundle;
+
   Frames& frames = results_.front();
   v1::StreamResponse frame = std::move(frames.front());
   frames.pop_front();

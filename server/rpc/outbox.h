@@ -1,7 +1,7 @@
 #pragma once
 
 #include <cstdint>
-#include <deque>
+#include <list>
 
 #include <absl/status/statusor.h>
 
@@ -21,15 +21,22 @@ class Outbox {
   // The outbox is not empty.
   v1::StreamResponse NextFrame();
 
+  // From now on, small results that are next in turn share a frame.
+  void AllowBundles() { bundles_ = true; }
+
   void Clear() { results_.clear(); }
 
   bool empty() const { return results_.empty(); }
   int64_t results() const { return std::ssize(results_); }
 
  private:
-  using Frames = std::deque<v1::StreamResponse>;
+  using Frames = std::list<v1::StreamResponse>;
 
-  std::deque<Frames> results_;
+  // Whether the next frame is a whole result that holds at most `bytes`.
+  bool NextFitsBundle(int64_t bytes) const;
+
+  std::list<Frames> results_;
+  bool bundles_ = false;
 };
 
 }  // namespace deformd::server

@@ -1,5 +1,6 @@
 #include "server/rpc/rpc_server.h"
 
+#include <absl/strings/strip.h>
 #include <arpa/inet.h>
 #include <grpcpp/ext/proto_server_reflection_plugin.h>
 #include <grpcpp/health_check_service_interface.h>
@@ -14,6 +15,7 @@
 #include "server/rpc/share_call.h"
 #include "server/rpc/stream_session.h"
 #include "server/rpc/unary_call.h"
+#include "server/rpc/unix_watchdog.h"
 
 namespace deformd::server {
 namespace {
@@ -111,6 +113,11 @@ class Service final
   std::stop_source stop_sharing_;
 };
 
+// How long a connection may be silent. Less would close those of a client that is merely slow.
+absl::Duration Patience(const RpcOptions& options) {
+  return std::max(options.stall_timeout, absl::Seconds(5));
+}
+
 void SetLimits(const RpcOptions& options, const Engine& engine, grpc::ServerBuilder& builder) {
   builder.SetMaxReceiveMessageSize(options.max_message_bytes);
   builder.AddChannelArgument(GRPC_ARG_MAX_ALLOWED_INCOMING_CONNECTIONS, options.max_connections);
@@ -125,18 +132,20 @@ void SetLimits(const RpcOptions& options, const Engine& engine, grpc::ServerBuil
   builder.AddChannelArgument(GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, lookahead);
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_FRAME_SIZE, lookahead);
   // Cancelling a call frees nothing that a full socket is holding back. These close its connection.
-  const int patience = absl::ToInt64Milliseconds(std::max(options.stall_timeout, absl::Seconds(5)));
+  const int patience = absl::ToInt64Milliseconds(Patience(options));
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, patience);
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, patience);
+  builder.AddChannelArgument("grpc.http2.ping_timeout_ms", patience);
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS,
                              kKeepaliveMilliseconds / 2);
   if (options.max_connection_age != absl::InfiniteDuration()) {
     builder.AddChannelArgument(GRPC_ARG_MAX_CONNECTION_AGE_MS,
                                absl::ToInt64Milliseconds(options.max_connection_age));
   }
-  // A backstop: past it, gRPC resets calls at random.
+  // It bounds the messages that are still arriving: past it, gRPC resets calls at random. That
+  // takes a moment, so the documented bound on memory allows for twice as much.
   const int64_t quota =
-      std::max(engine.device().host_usage().limit / 2, int64_t{8} * options.max_message_bytes);
+      std::max(engine.device().host_usage().limit / 4, int64_t{4} * options.max_message_bytes);
   builder.SetResourceQuota(grpc::ResourceQuota().Resize(quota));
 }
 
@@ -168,6 +177,10 @@ class GrpcServer final : public RpcServer {
     builder.RegisterService(&service_.inference());
     ABSL_ASSIGN_OR_RETURN(listener_, Listen(options.address, gate_->Credentials(), builder));
     health().SetServingStatus(v1::OperatorService::service_full_name(), true);
+    if (std::string_view path = options.address; absl::ConsumePrefix(&path, "unix:")) {
+      watchdog_ =
+          WatchUnixConnections(std::string(absl::StripPrefix(path, "//")), Patience(options));
+    }
     return absl::OkStatus();
   }
 
@@ -197,6 +210,7 @@ class GrpcServer final : public RpcServer {
 
   Service service_;
   std::unique_ptr<Gate> gate_;
+  std::jthread watchdog_;
   Listener listener_;
 };
 

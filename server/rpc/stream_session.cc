@@ -33,9 +33,14 @@ void StreamSession::Drain(const absl::Status& reason) {
 }
 
 void StreamSession::OnReadDone(bool ok) {
-  v1::StreamRequest frame;
+  google::protobuf::Arena arena;
+  auto& frame = *google::protobuf::Arena::Create<v1::StreamRequest>(&arena);
   // A frame that cannot be parsed names no request to fail, so it ends the input.
-  const absl::Status parsed = ok ? Parse(incoming_, frame) : absl::OkStatus();
+  absl::Status parsed = ok ? Parse(incoming_, frame) : absl::OkStatus();
+  if (const int entries = frame.bundle().entries_size(); entries > kMaxBundleEntries) {
+    parsed =
+        InvalidArgument("a bundle has ", entries, " headers, expected at most ", kMaxBundleEntries);
+  }
   const bool ended = !ok || !parsed.ok();
   if (!ended) {
     Dispatch(frame);
@@ -45,7 +50,7 @@ void StreamSession::OnReadDone(bool ok) {
     for (const std::shared_ptr<Call>& call : AllCalls()) call->EndInput();
   }
   const std::scoped_lock lock(mutex_);
-  reading_ = false;
+  reading_ = unpacking_ = false;
   if (ended) input_end_ = parsed;
   Pump();
 }
@@ -71,23 +76,35 @@ void StreamSession::OnCancel() {
 void StreamSession::OnDone() { self_.reset(); }
 
 void StreamSession::Dispatch(const v1::StreamRequest& frame) {
-  const std::shared_ptr<Call> call = FindCall(frame.id());
-  if (call == nullptr) {
+  if (frame.has_header()) {
+    Begin(frame.id(), frame.header());
+  } else if (frame.has_bundle()) {
+    BeginAll(frame.bundle());
+  } else if (const std::shared_ptr<Call> call = FindCall(frame.id()); call == nullptr) {
     // Chunks and cancellations can cross their request's result, so those are dropped.
-    if (frame.has_header()) Begin(frame.id(), frame.header());
     if (frame.frame_case() == v1::StreamRequest::FRAME_NOT_SET) Deliver(frame.id(), EmptyFrame());
   } else if (frame.has_chunk()) {
     call->Append(frame.chunk());
-  } else if (frame.has_cancel()) {
-    call->Abort(absl::CancelledError("the client cancelled the request"));
-  } else if (frame.has_header()) {
-    call->Abort(InvalidArgument("id ", frame.id(), " came in a second header while in flight"));
   } else {
-    call->Abort(EmptyFrame());
+    call->Abort(frame.has_cancel() ? absl::CancelledError("the client cancelled the request")
+                                   : EmptyFrame());
   }
 }
 
+void StreamSession::BeginAll(const v1::HeaderBundle& bundle) {
+  {
+    const std::scoped_lock lock(mutex_);
+    outbox_.AllowBundles();
+    unpacking_ = true;
+  }
+  for (const v1::HeaderBundle::Entry& entry : bundle.entries()) Begin(entry.id(), entry.header());
+}
+
 void StreamSession::Begin(uint64_t id, const v1::Header& header) {
+  if (const std::shared_ptr<Call> earlier = FindCall(id)) {
+    earlier->Abort(InvalidArgument("id ", id, " came in a second header while in flight"));
+    return;
+  }
   Call::Terms terms{.streamed = true, .id = absl::StrCat(id_, "/", id)};
   if (header.has_timeout()) terms.deadline = absl::Now() + FromProto(header.timeout());
   const auto call =
@@ -96,6 +113,7 @@ void StreamSession::Begin(uint64_t id, const v1::Header& header) {
   {
     const std::scoped_lock lock(mutex_);
     calls_.emplace(id, call);
+    WatchDeadline(terms.deadline);
     refusal = draining_;
     if (broken_) refusal = StreamCancelled();
   }
@@ -122,7 +140,7 @@ std::vector<std::shared_ptr<Call>> StreamSession::AllCalls() {
 }
 
 void StreamSession::Pump() {
-  if (finished_) return;
+  if (finished_ || unpacking_) return;
   if (!writing_ && !outbox_.empty()) {
     writing_ = true;
     outgoing_ = Serialize(outbox_.NextFrame());
@@ -137,6 +155,33 @@ void StreamSession::Pump() {
     reading_ = true;
     StartRead(&incoming_);
   }
+}
+
+void StreamSession::WatchDeadline(absl::Time deadline) {
+  if (deadline >= next_deadline_) return;
+  next_deadline_ = deadline;
+  // Each ring visits every call, so deadlines that come close together share one.
+  const absl::Time ring = std::max(deadline, absl::Now() + absl::Milliseconds(1));
+  deadline_alarm_ = frontend_.alarms.Set(ring, [weak = std::weak_ptr(self_)] {
+    if (const std::shared_ptr<StreamSession> session = weak.lock()) session->AbortExpired();
+  });
+}
+
+void StreamSession::AbortExpired() {
+  std::vector<std::shared_ptr<Call>> expired;
+  std::unique_lock lock(mutex_);
+  const absl::Time now = absl::Now();
+  absl::Time earliest = next_deadline_ = absl::InfiniteFuture();
+  for (const auto& [id, call] : calls_) {
+    if (call->deadline() <= now) {
+      expired.push_back(call);
+    } else {
+      earliest = std::min(earliest, call->deadline());
+    }
+  }
+  WatchDeadline(earliest);
+  lock.unlock();
+  for (const std::shared_ptr<Call>& call : expired) call->Abort(Call::TimedOut());
 }
 
 void StreamSession::WatchWrite() {

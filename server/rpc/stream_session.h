@@ -43,6 +43,7 @@ class StreamSession final : public StreamReactor {
       : frontend_(frontend), context_(context), id_(NameCall(context)) {}
 
   void Dispatch(const v1::StreamRequest& frame);
+  void BeginAll(const v1::HeaderBundle& bundle);
   void Begin(uint64_t id, const v1::Header& header);
   void Deliver(uint64_t id, absl::StatusOr<v1::RunResponse> result);
   std::shared_ptr<Call> FindCall(uint64_t id);
@@ -54,6 +55,11 @@ class StreamSession final : public StreamReactor {
 
   // With the lock held, cancels the stream if a write has stalled, or else sets the alarm.
   void WatchWrite();
+
+  // With the lock held. One alarm serves all deadlines, since one each costs as much as a small
+  // request does.
+  void WatchDeadline(absl::Time deadline);
+  void AbortExpired();
 
   Frontend& frontend_;
   grpc::CallbackServerContext& context_;  // Valid at least until `finished_`.
@@ -69,11 +75,14 @@ class StreamSession final : public StreamReactor {
   Outbox outbox_;
   bool reading_ = false;
   bool writing_ = false;
+  bool unpacking_ = false;  // Results wait for the rest of a bundle, to share a frame.
   absl::Time write_started_;
   std::unique_ptr<grpc::Alarm> write_alarm_;  // One serves many writes.
-  std::optional<absl::Status> input_end_;     // OK if the client closed its side.
-  absl::Status draining_;                     // Not OK once it is.
-  bool broken_ = false;                       // The client is gone.
+  absl::Time next_deadline_ = absl::InfiniteFuture();
+  std::unique_ptr<grpc::Alarm> deadline_alarm_;
+  std::optional<absl::Status> input_end_;  // OK if the client closed its side.
+  absl::Status draining_;                  // Not OK once it is.
+  bool broken_ = false;                    // The client is gone.
   bool finished_ = false;
 };
 

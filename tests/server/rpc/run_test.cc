@@ -107,6 +107,33 @@ TEST_F(RpcTest, RefusesTooMuchWorkBeforeAllocating) {
   EXPECT_OK(Run(Encode(request)));
 }
 
+TEST_F(RpcTest, CountsSamplingAsWork) {
+  server_.reset();
+  engine_ = Engine::Create(*device_, recorder_, {.max_work = 4 * 100}).value();
+  Listen({});
+  const auto zeros = [](const Shape& shape) {
+    const TensorSpec spec{.shape = shape};
+    return HostTensor::FromDoubles(spec, std::vector<double>(spec.elements()));
+  };
+  const auto pool = [&](int64_t side, int64_t ratio) {
+    return Run(Encode({"deform_roi_pool",
+                       {{"input", zeros({1, 1, side, side})}, {"rois", zeros({1, 5})}},
+                       {{"output_size", Ints{1}}, {"sampling_ratio", ratio}}}));
+  };
+  const auto border = [&](int64_t points) {
+    return Run(Encode({"border_align",
+                       {{"input", zeros({1, 4, 2, 2})}, {"boxes", zeros({1, 1, 4})}},
+                       {{"pool_size", points}}}));
+  };
+  const auto too_much = FailsWith(StatusCode::kOutOfRange, "multiply-adds");
+  EXPECT_OK(pool(4, 10));
+  EXPECT_THAT(pool(4, 11), too_much);
+  EXPECT_OK(pool(3, 0));
+  EXPECT_THAT(pool(4, 0), too_much);
+  EXPECT_OK(border(11));
+  EXPECT_THAT(border(12), too_much);
+}
+
 TEST_F(RpcTest, ABusyServerSaysWhenToComeBack) {
   std::vector<absl::StatusOr<std::unique_ptr<Request>>> admitted;
   do {

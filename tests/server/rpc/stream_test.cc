@@ -216,6 +216,21 @@ TEST_F(StreamTest, DrainingFinishesAcceptedWorkThenEndsTheStream) {
   EXPECT_THAT(End(), FailsWith(StatusCode::kUnavailable, "shutting down"));
 }
 
+TEST_F(StreamTest, ABundleOfHeadersGetsABundleOfResults) {
+  v1::StreamRequest frame;
+  for (int id = 1; id <= kMaxBundleEntries; ++id) frame.mutable_bundle()->add_entries()->set_id(id);
+  Send(frame);
+  v1::StreamResponse answer;
+  ASSERT_TRUE(stream_->Read(&answer));
+  ASSERT_EQ(answer.bundle().entries_size(), kMaxBundleEntries);
+  EXPECT_EQ(answer.bundle().entries(2).id(), 3);
+  EXPECT_THAT(StatusFromProto(answer.bundle().entries(2).result()), IsInvalid("operator"));
+
+  frame.mutable_bundle()->add_entries();
+  Send(frame);
+  EXPECT_THAT(End(), IsInvalid("65 headers, expected at most 64"));
+}
+
 // Cancellations, timeouts and disconnects race with the engine and with each other.
 TEST_F(StreamTest, ServesOneClientWhileOthersComeAndGo) {
   const v1::RunRequest request = WithDigests(Encode(layer_.Next()), Weights::kBytesAndDigest);
