@@ -18,3 +18,5 @@ deformd_test(benchmark_test
 install(PROGRAMS compare.py DESTINATION share/deformd COMPONENT tests)
 install(FILES pad_pooling_shapes.json DESTINATION share/deformd COMPONENT tests)
 install(DIRECTORY peers DESTINATION share/deformd COMPONENT tests PATTERN __pycache__ EXCLUDE)
+
+add_subdirectory(serving)

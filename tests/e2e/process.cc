@@ -4,6 +4,7 @@
 #include <cerrno>
 #include <csignal>
 #include <filesystem>
+#include <fstream>
 #include <utility>
 
 #include <absl/strings/str_cat.h>
@@ -78,6 +79,15 @@ std::string Process::ReadLine() const {
     if (ready <= 0 || read(out_, &next, 1) != 1) break;
   }
   return line;
+}
+
+int64_t Process::PeakMemory() const {
+  std::ifstream status(absl::StrCat("/proc/", pid_, "/status"));
+  int64_t kibibytes = 0;
+  for (std::string word; status >> word;) {
+    if (word == "VmHWM:") status >> kibibytes;
+  }
+  return kibibytes << 10;
 }
 
 void Process::Signal(int signal) const {

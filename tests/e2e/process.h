@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -33,6 +34,9 @@ class Process {
   std::string ReadLine() const;
 
   pid_t pid() const { return pid_; }
+
+  // The most memory that it has had resident, in bytes.
+  int64_t PeakMemory() const;
 
   void Signal(int signal) const;
 

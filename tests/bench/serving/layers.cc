@@ -1,0 +1,119 @@
+// Layers of real models: over CUDA IPC, against the Python server, and under overload.
+
+#include <iostream>
+
+#include <absl/strings/ascii.h>
+
+#include "client/workloads/workload.h"
+#include "kernels/core/error.h"
+#include "tests/bench/benchmark.h"
+#include "tests/bench/serving/measures.h"
+#include "tests/bench/serving/target.h"
+
+namespace deformd::bench {
+namespace {
+
+constexpr double kMiB = 1 << 20;
+
+absl::StatusOr<Case> Layer(const Setup& setup, std::string_view name) {
+  ABSL_ASSIGN_OR_RETURN(Workload workload, FindWorkload(PresetWorkloads(), name));
+  return Case{std::move(workload), {.dtype = setup.on_gpu() ? DType::kFloat16 : DType::kFloat32}};
+}
+
+absl::StatusOr<load::Job> LayerJob(const Setup& setup, std::string_view name) {
+  ABSL_ASSIGN_OR_RETURN(const Case layer, Layer(setup, name));
+  ABSL_ASSIGN_OR_RETURN(const HostRequest request, MakeRequest(layer.workload, layer.options));
+  return JobOf(request);
+}
+
+// As deformd-bench times it.
+absl::StatusOr<double> KernelRate(Device& device, const Case& layer) {
+  absl::StatusOr<double> rate;
+  Measure(device, {layer}, {}, [&](const Measurement& measured) {
+    rate = measured.error.ok() ? 1e6 / measured.timing->median_microseconds : measured.error;
+  });
+  return rate;
+}
+
+absl::Status Skip(std::string_view what, std::string_view why) {
+  std::cout << "| " << what << " | skipped: " << why << " | | | |\n";
+  return absl::OkStatus();
+}
+
+absl::Status Overload(const Setup& setup, std::string_view name) {
+  // So gRPC's buffers may take half as much as the pool.
+  constexpr int kPoolMiB = 256;
+  ABSL_ASSIGN_OR_RETURN(
+      const ServerProcess server,
+      ServerProcess::Start({.device = setup.device,
+                            .more_arguments = {"--host-memory", absl::StrCat(kPoolMiB, "MiB"),
+                                               "--max-message", "16MiB"}}));
+  ABSL_ASSIGN_OR_RETURN(load::Job job, LayerJob(setup, name));
+  ABSL_RETURN_IF_ERROR(Client(server.address).Run(job.variants.front().request).status());
+  const double at_rest = static_cast<double>(server.process->PeakMemory()) / kMiB;
+  ABSL_ASSIGN_OR_RETURN(const auto target,
+                        Target::Connect(server.address, std::move(job), {{8}, 8}));
+  double peak = 0;
+  for (const int calls : {4, 8, 16}) {
+    ABSL_ASSIGN_OR_RETURN(const load::Step step, target->Run({calls}, setup.seconds));
+    peak = std::max(peak, step.throughput());
+  }
+  ABSL_ASSIGN_OR_RETURN(const load::Step step,
+                        target->Run({.rate = 3 * peak}, setup.rounds * setup.seconds));
+  Print({absl::StrCat("`", name, "` offered at 3 times its peak: ", step.all.succeeded(),
+                      " served, ", step.all.failed, " refused, ", step.unsent, " unsent"),
+         "requests/s", "peak", 0.9},
+        step.throughput(), peak);
+  Print({"Its peak resident memory", "MiB", "bound", 1, /*lower_is_better=*/true},
+        static_cast<double>(server.process->PeakMemory()) / kMiB, at_rest + 1.5 * kPoolMiB);
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::Status MeasureCudaIpc(const Setup& setup) {
+  const Row row{"`bevformer-c4` over CUDA IPC", "requests/s", "the kernel alone", 0.8};
+  if (!setup.on_gpu()) return Skip(row.what, "it needs a GPU");
+  ABSL_ASSIGN_OR_RETURN(const auto device, OpenDevice(setup.device));
+  ABSL_ASSIGN_OR_RETURN(const Case layer, Layer(setup, "bevformer-c4"));
+  ABSL_ASSIGN_OR_RETURN(const double kernel_rate, KernelRate(*device, layer));
+  ABSL_ASSIGN_OR_RETURN(
+      const ServerProcess server,
+      ServerProcess::Start({.device = setup.device, .more_arguments = {"--cuda-ipc"}}));
+  ABSL_ASSIGN_OR_RETURN(load::Job job, LayerJob(setup, layer.workload.name));
+  ABSL_ASSIGN_OR_RETURN(const auto target,
+                        Target::Connect(server.address, std::move(job),
+                                        {{}, 16, load::Memory::kCuda, device->info().ordinal}));
+  return Compare(
+      row, setup.rounds, [&] { return target->RequestsPerSecond(setup.seconds); },
+      [&] { return kernel_rate; });
+}
+
+absl::Status MeasureAgainstPython(const Setup& setup) {
+  ABSL_ASSIGN_OR_RETURN(const auto python, Process::Start("baseline-server", {setup.device}));
+  const std::string address(absl::StripAsciiWhitespace(python->ReadLine()));
+  if (address.empty()) {
+    std::cerr << python->Wait().err;
+    return Skip("Against Python", "python3 needs grpcio, protobuf and torchvision");
+  }
+  ABSL_ASSIGN_OR_RETURN(const ServerProcess server, ServerProcess::Start({setup.device}));
+  for (const char* name : {"resnet50-c4", "centernet-deep"}) {
+    ABSL_ASSIGN_OR_RETURN(const load::Job job, LayerJob(setup, name));
+    Target::Options options{.client = {8}, .calls = setup.on_gpu() ? 32 : 4};
+    // First, while the weights still travel: the baseline cannot ask for them.
+    Target::Options unary = options;
+    unary.client.max_message_bytes = INT32_MAX;
+    unary.check = !setup.on_gpu();  // torchvision's float16 is outside our tolerance.
+    ABSL_ASSIGN_OR_RETURN(const auto theirs, Target::Connect(address, job, unary));
+    ABSL_ASSIGN_OR_RETURN(const auto ours, Target::Connect(server.address, job, options));
+    ABSL_RETURN_IF_ERROR(Compare(
+        {absl::StrCat("`", name, "` over TCP"), "requests/s", "Python", 3}, setup.rounds,
+        [&] { return ours->RequestsPerSecond(setup.seconds); },
+        [&] { return theirs->RequestsPerSecond(setup.seconds); }));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status MeasureOverload(const Setup& setup) { return Overload(setup, "resnet50-c4"); }
+
+}  // namespace deformd::bench
