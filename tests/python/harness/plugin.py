@@ -1,9 +1,8 @@
 """Fixtures for every suite, and the sharding and summary that scripts/run-tests expects."""
 
 import os
-import re
 from collections import Counter
-from collections.abc import Generator, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import pytest
@@ -29,16 +28,6 @@ def gpu(server: Server) -> None:
     """For a test that needs the server to have a GPU."""
     if server.device == "cpu":
         (pytest.fail if "DEFORMD_REQUIRE_GPU" in os.environ else pytest.skip)("no GPU is usable")
-
-
-@pytest.hookimpl(wrapper=True)
-def pytest_runtest_call() -> Generator[None, None, None]:
-    try:
-        yield
-    except Exception as error:
-        if missing := re.search(r"\w+: no path can run this request on [\w:]+", str(error)):
-            pytest.skip(missing[0])
-        raise
 
 
 def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
