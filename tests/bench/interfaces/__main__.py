@@ -27,6 +27,7 @@ INTERFACES: dict[str, Driver] = {
     "deformctl": drivers.command_line,
 }
 MAPS = {"4 KiB": (16, 8), "16 MiB": (64, 256)}  # Channels and side.
+CALLS_THAT_SATURATE = {"4 KiB": 64, "16 MiB": 4}
 
 
 def print_row(*cells: object) -> None:
@@ -80,7 +81,7 @@ def time_beside_triton(job_for: Callable[[Sample], Job], rounds: int, triton: st
         job = job_for(Sample("pad", {"input": array}, {"pads": (0, 0)}))
         job = replace(job, seconds=6 * job.seconds)
         compare(size, "Python", job, drivers.python_client, [drivers.tritonclient])
-        for calls in 1, 8:
+        for calls in 1, CALLS_THAT_SATURATE[size]:
             modes = "--sync", "--async", "--streaming"
             stock: list[Driver] = [
                 partial(drivers.perf_analyzer, concurrency=calls, mode=mode) for mode in modes
