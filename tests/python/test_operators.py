@@ -23,7 +23,7 @@ def test_every_operator_has_a_sample(client):
 
 
 @pytest.mark.parametrize("op", samples())
-@pytest.mark.parametrize("side", [8, 192], ids=["one message", "chunks"])
+@pytest.mark.parametrize("side", [8, 360], ids=["one message", "chunks"])
 @pytest.mark.parametrize("shared_memory", [False, True], ids=["socket", "shared memory"])
 def test_both_clients_give_the_same_bits(server, client, op, side, shared_memory):
     sample = samples(side=side)[op]

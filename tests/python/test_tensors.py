@@ -98,9 +98,9 @@ def test_other_types_are_refused_by_name(client, tensor):
 @pytest.mark.parametrize(
     ("size", "pad"),
     [
-        (2**20, 0),
-        (2**20 + 1, 0),
-        (3 * 2**20, 0),
+        (4_000_000, 0),
+        (4_000_001, 0),
+        (5 * 2**20, 0),
         (9_000_001, 5),
         (10, 9_000_000),
         (2**22, -(2**21)),

@@ -17,6 +17,9 @@ from deformd._server_info import OperatorInfo
 from deformd._shared_memory import Segment
 from deformd._tensors import DTYPE_NUMBERS, Dense, WeightHandle, is_torch
 
+# Every server takes messages of 4 MiB. Below that, a stream costs more than it saves.
+_MAX_UNARY_BYTES = 4_000_000
+
 _FIRST_BACKOFF = 0.005
 _LONGEST_BACKOFF = 1.0
 
@@ -95,7 +98,7 @@ class Call:
 
     @property
     def needs_stream(self) -> bool:
-        return self._large_result or sum(map(len, self._to_send.values())) > _wire.CHUNK_BYTES
+        return self._large_result or sum(map(len, self._to_send.values())) > _MAX_UNARY_BYTES
 
     def time_left(self) -> float | None:
         return None if self._deadline == math.inf else max(self._deadline - time.monotonic(), 0)

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import grpc
+import numpy as np
 
 from deformd import _server_info, _wire
 from deformd._call import Call
@@ -39,6 +40,9 @@ _CHANNEL_OPTIONS = (
 
 def open_channel(api: Any, address: str, credentials: Credentials) -> Any:
     """`api` is grpc or grpc.aio."""
+    # Until a process has freed one large block, glibc returns each message's buffers to the system.
+    # Faulting them in again doubles the time of a call of about a megabyte.
+    np.empty(16 << 20, np.uint8)
     if secured := credentials._for_channel(address):
         return api.secure_channel(address, secured, [*_CHANNEL_OPTIONS, *credentials._options])
     return api.insecure_channel(address, _CHANNEL_OPTIONS)
