@@ -140,4 +140,10 @@ absl::Status Operation::Finish(const Operands& operands, CUstream_st* stream) co
                   [&](Stream& queue) { return state_->Finish(operands, queue); });
 }
 
+const uint64_t* Operation::FaultWord(const Operands& operands) const {
+  if (state_->fault_bytes() == 0) return nullptr;
+  const absl::StatusOr<std::byte*> workspace = AlignedWorkspace(operands);
+  return workspace.ok() ? state_->fault.In(*workspace) : nullptr;
+}
+
 }  // namespace deformd

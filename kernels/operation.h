@@ -48,6 +48,10 @@ class Operation {
   // in an image that does not exist.
   absl::Status Finish(const Operands& operands, CUstream_st* stream = nullptr) const;
 
+  // For a caller that cannot wait: the word in the workspace that such a run leaves non-zero. Null
+  // if the operator accepts every value.
+  const uint64_t* FaultWord(const Operands& operands) const;
+
  private:
   struct State;
 
