@@ -8,7 +8,8 @@ import pytest
 from harness.docs import build_against_install, examples, run
 from harness.server import ROOT
 
-PAGES = sorted(page.name for page in (ROOT / "docs").glob("*.md"))
+# tests/dropins runs the PyTorch pages, which need the kernels' wheel.
+PAGES = sorted(page.name for page in (ROOT / "docs").glob("*.md") if "pytorch" not in page.name)
 
 
 def blocks(language, pages=PAGES):

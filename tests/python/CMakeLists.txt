@@ -1,5 +1,5 @@
 # Each pytest suite, in tests/NAME, runs as the program NAME_test.
-foreach(suite IN ITEMS docs inference lifecycle packages python security)
+foreach(suite IN ITEMS docs dropins inference lifecycle packages python security)
   configure_file(${PROJECT_SOURCE_DIR}/scripts/pytest-suite ${PROJECT_BINARY_DIR}/bin/${suite}_test
     COPYONLY)
   add_custom_target(${suite}_test)

@@ -1,0 +1,1 @@
+"""What the PyTorch drop-ins are built from."""
