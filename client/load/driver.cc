@@ -11,6 +11,7 @@
 
 #include "kernels/core/error.h"
 #include "kernels/runtime/host_limits.h"
+#include "kernels/runtime/lock.h"
 
 namespace deformd::load {
 namespace {
@@ -137,7 +138,7 @@ class StepRunner {
     server.client->RunAsync(
         server.shared ? server.shared->RequestFor(*call.variant, call.slot) : call.variant->request,
         options, [this, call](absl::StatusOr<Reply> reply) { Finish(call, std::move(reply)); });
-    lock.lock();
+    lock = LockSoon(mutex_);
   }
 
   void Finish(const Call& call, absl::StatusOr<Reply> reply) {
@@ -146,7 +147,7 @@ class StepRunner {
     if (SharedTraffic* const shared = rig_.servers[call.server].shared.get()) {
       shared->ReturnSlot(call.slot, !outcome.ok() && !absl::IsResourceExhausted(outcome.status()));
     }
-    Lock lock(mutex_);
+    auto lock = LockSoon(mutex_);
     if (outcome.ok() || !step_.interrupted) Record(call, outcome);
     if (!step_.pace.open_loop() && !step_.interrupted && Now() < step_.planned_seconds) {
       Send(Now(), lock);

@@ -5,6 +5,8 @@
 
 #include <absl/time/clock.h>
 
+#include "kernels/runtime/lock.h"
+
 namespace deformd::transport {
 
 ConnectionPool::ConnectionPool(std::string address, const ClientOptions& options)
@@ -23,7 +25,7 @@ Lease::Lease(ConnectionPool& pool, const CallOptions& options)
     : pool_(pool),
       terms_{absl::Now() + options.timeout, options.stop, pool.closing_.get_token(),
              options.request_id} {
-  const std::scoped_lock lock(pool_.mutex_);
+  const auto lock = LockSoon(pool_.mutex_);
   slot_ = &*std::ranges::min_element(pool_.slots_, {}, &ConnectionPool::Slot::load);
   if (!slot_->connection)
     slot_->connection = Connect(pool_.address_, pool_.options_, *pool_.memory_);
@@ -33,13 +35,13 @@ Lease::Lease(ConnectionPool& pool, const CallOptions& options)
 
 Lease::~Lease() {
   MarkIdle();
-  const std::scoped_lock lock(pool_.mutex_);
+  const auto lock = LockSoon(pool_.mutex_);
   if (--pool_.leases_ == 0) pool_.all_returned_.notify_all();
 }
 
 void Lease::MarkIdle() {
   if (std::exchange(idle_, true)) return;
-  const std::scoped_lock lock(pool_.mutex_);
+  const auto lock = LockSoon(pool_.mutex_);
   --slot_->load;
 }
 

@@ -6,6 +6,7 @@
 
 #include "kernels/core/error.h"
 #include "kernels/core/portable.h"
+#include "kernels/runtime/lock.h"
 
 namespace deformd {
 
@@ -31,7 +32,7 @@ absl::StatusOr<Buffer> HostPool::Allocate(int64_t bytes) {
 absl::StatusOr<std::byte*> HostPool::Acquire(int64_t size) {
   std::vector<std::byte*> evicted;
   {
-    const std::scoped_lock lock(mutex_);
+    const auto lock = LockSoon(mutex_);
     if (size > usage_.limit - usage_.in_use) {
       return absl::ResourceExhaustedError(
           absl::StrCat("no room for ", size, " bytes: ", usage_.in_use, " of the host pool's ",
@@ -60,7 +61,7 @@ absl::StatusOr<std::byte*> HostPool::Acquire(int64_t size) {
 
 void HostPool::Release(std::byte* block, int64_t size) {
   if (!pooling_) source_.free(block);
-  const std::scoped_lock lock(mutex_);
+  const auto lock = LockSoon(mutex_);
   usage_.in_use -= size;
   if (pooling_) {
     idle_.emplace(size, block);

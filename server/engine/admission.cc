@@ -131,6 +131,7 @@ absl::StatusOr<std::unique_ptr<Request>> Admission::Admit(Plan plan, const ByNam
   ABSL_ASSIGN_OR_RETURN(std::vector<Request::Input> inputs, FindInputs(plan, refs));
   ABSL_ASSIGN_OR_RETURN(std::unique_ptr<Request> request,
                         Allocate(std::move(plan), *std::move(placement), std::move(inputs)));
+  request->work = WorkOf(request->plan);
   request->kernel = kernels_.Insert(request->plan.key, std::move(request->plan.kernel), 1);
   return request;
 }

@@ -4,6 +4,8 @@
 
 #include <absl/strings/str_cat.h>
 
+#include "kernels/runtime/lock.h"
+
 namespace deformd::server {
 
 Budget::~Budget() {
@@ -16,7 +18,7 @@ absl::StatusOr<Budget::Share> Budget::Reserve(int64_t bytes, absl::Time now) {
     return absl::OutOfRangeError(absl::StrCat(
         "the request needs ", bytes, " bytes, more than the server's whole budget of ", limit_));
   }
-  const std::scoped_lock lock(mutex_);
+  const auto lock = LockSoon(mutex_);
   if (now >= claim_.expiry) claim_ = {claim_.number + 1};
   const bool overtakes = bytes < claim_.bytes;
   int64_t room = limit_ - in_use_;
@@ -40,7 +42,7 @@ int64_t Budget::in_use() const {
 }
 
 void Budget::Release(int64_t bytes, uint64_t claim) {
-  const std::scoped_lock lock(mutex_);
+  const auto lock = LockSoon(mutex_);
   in_use_ -= bytes;
   if (claim == claim_.number) claim_.overtaken_by -= bytes;
   if (in_use_ == 0) emptied_.notify_all();

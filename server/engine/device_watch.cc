@@ -4,6 +4,7 @@
 
 #include "kernels/core/error.h"
 #include "server/engine/sleep.h"
+#include "kernels/runtime/lock.h"
 
 namespace deformd::server {
 namespace {
@@ -48,11 +49,11 @@ absl::StatusOr<Lane::Outcome> DeviceWatch::Run(Lane& lane, std::span<const Reque
 }
 
 absl::StatusOr<OnReply> DeviceWatch::Cover(OnReply on_reply) {
-  const std::scoped_lock lock(mutex_);
+  const auto lock = LockSoon(mutex_);
   ABSL_RETURN_IF_ERROR(status_);
   covered_.emplace(next_key_, std::move(on_reply));
   return [this, key = next_key_++](absl::StatusOr<Reply> reply) {
-    std::unique_lock lock(mutex_);
+    auto lock = LockSoon(mutex_);
     auto entry = covered_.extract(key);
     lock.unlock();
     if (entry) entry.mapped()(std::move(reply));

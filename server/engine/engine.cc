@@ -6,12 +6,21 @@
 #include <absl/time/clock.h>
 
 #include "kernels/core/error.h"
+#include "kernels/runtime/lock.h"
+#include "server/engine/reply_round.h"
 
 namespace deformd::server {
 namespace {
 
 // A CPU's kernels use all of its threads. A GPU can upload, compute and download at once.
 int DefaultLanes(const Device& device) { return device.info().kind == DeviceKind::kCpu ? 1 : 3; }
+
+// Whether it would hold a thread for no longer than tens of microseconds.
+bool IsTiny(const Request& request) {
+  const Problem& problem = request.plan.problem;
+  return request.work <= 1e7 &&
+         TotalBytes(problem.inputs) + TotalBytes(problem.outputs) <= (256 << 10);
+}
 
 std::vector<const Request*> RequestsOf(const auto& jobs) {
   std::vector<const Request*> requests;
@@ -29,6 +38,11 @@ absl::StatusOr<std::unique_ptr<Engine>> Engine::Create(Device& device, Observer&
   ABSL_ASSIGN_OR_RETURN(std::unique_ptr<Stream> probe_stream, device.CreateStream());
   std::unique_ptr<Engine> engine(new Engine(device, observer, limits, options,
                                             std::move(weights_stream), std::move(probe_stream)));
+  // A CPU's kernels would start a team of threads for every caller.
+  if (device.info().kind != DeviceKind::kCpu) {
+    ABSL_ASSIGN_OR_RETURN(Lane lane, Lane::Create(device, engine->weights_));
+    engine->callers_lane_.emplace(std::move(lane));
+  }
   const int lanes = options.lanes > 0 ? options.lanes : DefaultLanes(device);
   for (int index = 0; index < lanes; ++index) {
     ABSL_ASSIGN_OR_RETURN(Lane lane, Lane::Create(device, engine->weights_));
@@ -70,13 +84,22 @@ absl::StatusOr<Ticket> Engine::Submit(std::unique_ptr<Request> request, Urgency 
   ABSL_ASSIGN_OR_RETURN(on_reply, watch_.Cover(std::move(on_reply)));
   BatchQueue::Entry entry{request->batch_key, request->batch_bytes(), urgency.priority,
                           urgency.deadline};
-  std::unique_lock lock(mutex_);
+  auto lock = LockSoon(mutex_);
   const bool huge = queue_.IsHuge(entry.bytes);
+  const bool at_once = urgency.may_run_at_once && callers_lane_ && running_ == 0 && jobs_.empty() &&
+                       !huge && IsTiny(*request);
   const Ticket ticket = queue_.Add(std::move(entry));
   jobs_.emplace(ticket, Job{std::move(request), std::move(on_reply), ticket, absl::Now(),
                             urgency.deadline, huge});
-  lock.unlock();
-  wake_.notify_one();
+  if (at_once) {
+    ++running_;
+    std::vector<Job> batch = NextBatch(std::move(lock), /*small_only=*/true);
+    RunBatch(*callers_lane_, batch);
+    --running_;
+  } else {
+    lock.unlock();
+    wake_.notify_one();
+  }
   return ticket;
 }
 
@@ -106,15 +129,17 @@ void Engine::Job::Finish(absl::StatusOr<Reply> reply) {
 
 void Engine::Serve(Worker worker) {
   while (true) {
-    std::unique_lock lock(mutex_);
+    auto lock = LockSoon(mutex_);
     wake_.wait(lock, [this] { return stopping_ || !jobs_.empty(); });
     if (jobs_.empty()) return;
+    ++running_;
     std::vector<Job> batch = NextBatch(std::move(lock), /*small_only=*/false);
     if (!batch.empty() && batch.front().huge) {
       RunHuge(worker, batch.front());
     } else {
       RunBatch(worker.lane, batch);
     }
+    --running_;
   }
 }
 
@@ -183,6 +208,7 @@ absl::StatusOr<Lane::Outcome> Engine::RunOnDevice(Lane& lane, std::span<const Re
 void Engine::Complete(std::span<Job> jobs, absl::Time start, Lane::Outcome outcome) {
   last_batch_micros_ = absl::ToInt64Microseconds(absl::Now() - start);
   observer_.OnBatch(outcome.report);
+  ReplyRound round;
   for (size_t index = 0; index < jobs.size(); ++index) {
     Job& job = jobs[index];
     outcome.timing.queue = start - job.queued_at;

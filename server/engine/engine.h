@@ -4,6 +4,7 @@
 #include <condition_variable>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <shared_mutex>
 #include <span>
 #include <thread>
@@ -35,6 +36,8 @@ struct EngineStats {
 struct Urgency {
   Priority priority = Priority::kNormal;
   absl::Time deadline = absl::InfiniteFuture();
+  // Lets Submit itself run a tiny request on an idle GPU, which is quicker than waking a lane.
+  bool may_run_at_once = false;
 };
 
 // Runs requests on one device, for any number of front ends. A request is planned, admitted,
@@ -58,7 +61,7 @@ class Engine {
   }
 
   // Queues a filled request. If that succeeds, `on_reply` is called once, from an engine thread
-  // that it should not block, or from Cancel.
+  // that it should not block, or from Cancel, or as `urgency` allows from this call.
   absl::StatusOr<Ticket> Submit(std::unique_ptr<Request> request, Urgency urgency,
                                 OnReply on_reply);
 
@@ -121,6 +124,7 @@ class Engine {
   const double max_work_;
   Admission admission_;
   PackedWeights weights_;
+  std::optional<Lane> callers_lane_;  // On a GPU, for a Submit that finds nothing running.
   DeviceWatch watch_;
 
   mutable std::mutex mutex_;  // Guards the members down to `stopping_`.
@@ -130,6 +134,7 @@ class Engine {
   std::unordered_map<Ticket, absl::StatusCode> running_huge_;  // Not OK once cancelled.
   bool stopping_ = false;
 
+  std::atomic<int> running_ = 0;  // Threads that have taken a batch. It rises under the lock.
   std::atomic<int64_t> last_batch_micros_ = 0;
 
   // Batches share the device, except one that needs all of its memory. That one holds the

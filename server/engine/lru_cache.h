@@ -10,6 +10,8 @@
 #include <utility>
 #include <vector>
 
+#include "kernels/runtime/lock.h"
+
 namespace deformd::server {
 
 struct CacheStats {
@@ -32,7 +34,7 @@ class LruCache {
 
   // Null on a miss.
   Value Find(std::string_view key) {
-    const std::scoped_lock lock(mutex_);
+    const auto lock = LockSoon(mutex_);
     Value value = Touch(key);
     ++(value ? stats_.hits : stats_.misses);
     return value;
@@ -42,7 +44,7 @@ class LruCache {
   // unpinned entries can make room for it.
   Value Insert(std::string_view key, Value value, int64_t cost) {
     Entries evicted;  // Destroyed after the lock is released.
-    const std::scoped_lock lock(mutex_);
+    const auto lock = LockSoon(mutex_);
     if (Value resident = Touch(key)) return resident;
     const Victims victims = OldestUnpinned(stats_.cost + cost - stats_.limit);
     if (stats_.cost - victims.cost + cost > stats_.limit) return value;

@@ -74,6 +74,7 @@ struct Request {
   Budget::Share share;  // For all but the outputs. It comes first so that it ends last.
   Plan plan;            // Its kernel has moved to `kernel`.
   std::shared_ptr<const Kernel> kernel = nullptr;
+  double work = 0;  // In multiply-adds.
   Placement placement = {};
   std::vector<Input> inputs = {};                  // In schema order.
   std::vector<std::span<std::byte>> outputs = {};  // In schema order.

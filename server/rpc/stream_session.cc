@@ -5,6 +5,7 @@
 #include "kernels/core/error.h"
 #include "proto/convert.h"
 #include "server/rpc/messages.h"
+#include "kernels/runtime/lock.h"
 
 namespace deformd::server {
 namespace {
@@ -111,7 +112,7 @@ void StreamSession::Begin(uint64_t id, const v1::Header& header) {
       std::make_shared<Call>(frontend_, terms, std::bind_front(&StreamSession::Deliver, self_, id));
   absl::Status refusal;
   {
-    const std::scoped_lock lock(mutex_);
+    const auto lock = LockSoon(mutex_);
     calls_.emplace(id, call);
     WatchDeadline(terms.deadline);
     refusal = draining_;
@@ -121,14 +122,23 @@ void StreamSession::Begin(uint64_t id, const v1::Header& header) {
 }
 
 void StreamSession::Deliver(uint64_t id, absl::StatusOr<v1::RunResponse> result) {
-  const std::scoped_lock lock(mutex_);
+  const auto lock = LockSoon(mutex_);
   calls_.erase(id);
   if (!broken_) outbox_.Add(id, std::move(result));
-  Pump();
+  ReplyRound* const round = ReplyRound::Current();
+  if (round == nullptr) {
+    Pump();
+  } else if (std::exchange(last_round_, round) != round) {
+    round->AtEnd([self = self_] {
+      const auto lock = LockSoon(self->mutex_);
+      self->last_round_ = nullptr;
+      self->Pump();
+    });
+  }
 }
 
 std::shared_ptr<Call> StreamSession::FindCall(uint64_t id) {
-  const std::scoped_lock lock(mutex_);
+  const auto lock = LockSoon(mutex_);
   const auto found = calls_.find(id);
   return found == calls_.end() ? nullptr : found->second;
 }

@@ -11,6 +11,7 @@
 #include <grpcpp/support/byte_buffer.h>
 #include <grpcpp/support/server_callback.h>
 
+#include "server/engine/reply_round.h"
 #include "server/rpc/call.h"
 #include "server/rpc/outbox.h"
 #include "server/rpc/request_id.h"
@@ -76,6 +77,7 @@ class StreamSession final : public StreamReactor {
   bool reading_ = false;
   bool writing_ = false;
   bool unpacking_ = false;  // Results wait for the rest of a bundle, to share a frame.
+  const ReplyRound* last_round_ = nullptr;  // It will call Pump at its end.
   absl::Time write_started_;
   std::unique_ptr<grpc::Alarm> write_alarm_;  // One serves many writes.
   absl::Time next_deadline_ = absl::InfiniteFuture();

@@ -128,7 +128,7 @@ void ServeEcho() {
 absl::StatusOr<std::unique_ptr<Echo>> Echo::Start(const Options& options) {
   ABSL_ASSIGN_OR_RETURN(auto server, Process::Start("deformd-bench-serving", {"--serve-echo"}));
   auto echo = std::make_unique<EchoClient>(std::move(server), options);
-  ABSL_RETURN_IF_ERROR(echo->CallsPerSecond(0.2).status());
+  ABSL_RETURN_IF_ERROR(echo->CallsPerSecond(0.5).status());
   return echo;
 }
 

@@ -6,7 +6,8 @@
 
 #include "client/workloads/workload.h"
 #include "kernels/core/error.h"
-#include "tests/bench/benchmark.h"
+#include "tests/bench/stopwatch.h"
+#include "tests/support/device_batch.h"
 #include "tests/bench/serving/measures.h"
 #include "tests/bench/serving/target.h"
 
@@ -15,57 +16,27 @@ namespace {
 
 constexpr double kMiB = 1 << 20;
 
-absl::StatusOr<Case> Layer(const Setup& setup, std::string_view name) {
-  ABSL_ASSIGN_OR_RETURN(Workload workload, FindWorkload(PresetWorkloads(), name));
-  return Case{std::move(workload), {.dtype = setup.on_gpu() ? DType::kFloat16 : DType::kFloat32}};
-}
-
 absl::StatusOr<load::Job> LayerJob(const Setup& setup, std::string_view name) {
-  ABSL_ASSIGN_OR_RETURN(const Case layer, Layer(setup, name));
-  ABSL_ASSIGN_OR_RETURN(const HostRequest request, MakeRequest(layer.workload, layer.options));
+  ABSL_ASSIGN_OR_RETURN(const Workload layer, FindWorkload(PresetWorkloads(), name));
+  const DType dtype = setup.on_gpu() ? DType::kFloat16 : DType::kFloat32;
+  ABSL_ASSIGN_OR_RETURN(const HostRequest request, MakeRequest(layer, {dtype}));
   return JobOf(request);
 }
 
-// As deformd-bench times it.
-absl::StatusOr<double> KernelRate(Device& device, const Case& layer) {
-  absl::StatusOr<double> rate;
-  Measure(device, {layer}, {}, [&](const Measurement& measured) {
-    rate = measured.error.ok() ? 1e6 / measured.timing->median_microseconds : measured.error;
-  });
-  return rate;
+// Back to back on one stream, with nothing to wait for.
+absl::StatusOr<double> KernelRate(Device& device, const HostRequest& request) {
+  constexpr int kLaunches = 50;
+  ABSL_ASSIGN_OR_RETURN(const auto batch, DeviceBatch::Create(device, {&request, 1}));
+  ABSL_ASSIGN_OR_RETURN(const Timing timing, Time(device, batch->stream(), 5, [&] {
+    absl::Status status;
+    for (int launch = 0; launch < kLaunches; ++launch) status.Update(batch->Enqueue());
+    return status;
+  }));
+  return 1e6 * kLaunches / timing.median_microseconds;
 }
 
 absl::Status Skip(std::string_view what, std::string_view why) {
   std::cout << "| " << what << " | skipped: " << why << " | | | |\n";
-  return absl::OkStatus();
-}
-
-absl::Status Overload(const Setup& setup, std::string_view name) {
-  // So gRPC's buffers may take half as much as the pool.
-  constexpr int kPoolMiB = 256;
-  ABSL_ASSIGN_OR_RETURN(
-      const ServerProcess server,
-      ServerProcess::Start({.device = setup.device,
-                            .more_arguments = {"--host-memory", absl::StrCat(kPoolMiB, "MiB"),
-                                               "--max-message", "16MiB"}}));
-  ABSL_ASSIGN_OR_RETURN(load::Job job, LayerJob(setup, name));
-  ABSL_RETURN_IF_ERROR(Client(server.address).Run(job.variants.front().request).status());
-  const double at_rest = static_cast<double>(server.process->PeakMemory()) / kMiB;
-  ABSL_ASSIGN_OR_RETURN(const auto target,
-                        Target::Connect(server.address, std::move(job), {{8}, 8}));
-  double peak = 0;
-  for (const int calls : {4, 8, 16}) {
-    ABSL_ASSIGN_OR_RETURN(const load::Step step, target->Run({calls}, setup.seconds));
-    peak = std::max(peak, step.throughput());
-  }
-  ABSL_ASSIGN_OR_RETURN(const load::Step step,
-                        target->Run({.rate = 3 * peak}, setup.rounds * setup.seconds));
-  Print({absl::StrCat("`", name, "` offered at 3 times its peak: ", step.all.succeeded(),
-                      " served, ", step.all.failed, " refused, ", step.unsent, " unsent"),
-         "requests/s", "peak", 0.9},
-        step.throughput(), peak);
-  Print({"Its peak resident memory", "MiB", "bound", 1, /*lower_is_better=*/true},
-        static_cast<double>(server.process->PeakMemory()) / kMiB, at_rest + 1.5 * kPoolMiB);
   return absl::OkStatus();
 }
 
@@ -75,12 +46,11 @@ absl::Status MeasureCudaIpc(const Setup& setup) {
   const Row row{"`bevformer-c4` over CUDA IPC", "requests/s", "the kernel alone", 0.8};
   if (!setup.on_gpu()) return Skip(row.what, "it needs a GPU");
   ABSL_ASSIGN_OR_RETURN(const auto device, OpenDevice(setup.device));
-  ABSL_ASSIGN_OR_RETURN(const Case layer, Layer(setup, "bevformer-c4"));
-  ABSL_ASSIGN_OR_RETURN(const double kernel_rate, KernelRate(*device, layer));
+  ABSL_ASSIGN_OR_RETURN(load::Job job, LayerJob(setup, "bevformer-c4"));
+  ABSL_ASSIGN_OR_RETURN(const double kernel_rate, KernelRate(*device, job.variants.front().plain));
   ABSL_ASSIGN_OR_RETURN(
       const ServerProcess server,
       ServerProcess::Start({.device = setup.device, .more_arguments = {"--cuda-ipc"}}));
-  ABSL_ASSIGN_OR_RETURN(load::Job job, LayerJob(setup, layer.workload.name));
   ABSL_ASSIGN_OR_RETURN(const auto target,
                         Target::Connect(server.address, std::move(job),
                                         {{}, 16, load::Memory::kCuda, device->info().ordinal}));
@@ -90,7 +60,9 @@ absl::Status MeasureCudaIpc(const Setup& setup) {
 }
 
 absl::Status MeasureAgainstPython(const Setup& setup) {
-  ABSL_ASSIGN_OR_RETURN(const auto python, Process::Start("baseline-server", {setup.device}));
+  // The heap settings that deformd gives itself.
+  ABSL_ASSIGN_OR_RETURN(const auto python, Process::Start("baseline-server", {setup.device},
+      {"MALLOC_MMAP_THRESHOLD_=33554432", "MALLOC_TRIM_THRESHOLD_=268435456", "MALLOC_TOP_PAD_=16777216"}));
   const std::string address(absl::StripAsciiWhitespace(python->ReadLine()));
   if (address.empty()) {
     std::cerr << python->Wait().err;
@@ -114,6 +86,44 @@ absl::Status MeasureAgainstPython(const Setup& setup) {
   return absl::OkStatus();
 }
 
-absl::Status MeasureOverload(const Setup& setup) { return Overload(setup, "resnet50-c4"); }
+absl::Status MeasureOverload(const Setup& setup) {
+  const std::string_view name = "resnet50-c4";
+  // So gRPC's buffers may take half as much as the pool.
+  constexpr int kPoolMiB = 256;
+  ABSL_ASSIGN_OR_RETURN(
+      const ServerProcess server,
+      ServerProcess::Start({.device = setup.device,
+                            .more_arguments = {"--host-memory", absl::StrCat(kPoolMiB, "MiB"),
+                                               "--max-message", "16MiB"}}));
+  ABSL_ASSIGN_OR_RETURN(load::Job job, LayerJob(setup, name));
+  ABSL_RETURN_IF_ERROR(Client(server.address).Run(job.variants.front().request).status());
+  const double at_rest = static_cast<double>(server.process->PeakMemory()) / kMiB;
+  ABSL_ASSIGN_OR_RETURN(const auto target,
+                        Target::Connect(server.address, job, {{8}, 8}));
+  double peak = 0;
+  for (const int calls : {4, 8, 16}) {
+    ABSL_ASSIGN_OR_RETURN(const load::Step step, target->Run({calls}, setup.seconds));
+    peak = std::max(peak, step.throughput());
+  }
+  ABSL_ASSIGN_OR_RETURN(const load::Step step,
+                        target->Run({.rate = 3 * peak}, setup.rounds * setup.seconds));
+  Print({absl::StrCat("`", name, "` offered at 3 times its peak: ", step.all.succeeded(),
+                      " served, ", step.all.failed, " refused, ", step.unsent, " unsent"),
+         "requests/s", "peak", 0.9},
+        step.throughput(), peak);
+  const auto print_memory = [&](const char* what) {
+    Print({what, "MiB", "bound", 1, /*lower_is_better=*/true},
+          static_cast<double>(server.process->PeakMemory()) / kMiB, at_rest + 1.5 * kPoolMiB);
+  };
+  print_memory("Its peak resident memory");
+
+  // As stock clients do, which gRPC buffers before the server can refuse them.
+  ABSL_ASSIGN_OR_RETURN(const auto whole, Target::Connect(server.address, std::move(job),
+                        {{.connections = 8, .max_message_bytes = INT32_MAX}, 128}));
+  ABSL_RETURN_IF_ERROR(whole->RequestsPerSecond(setup.seconds).status());
+  print_memory("The same after 128 calls at once in whole messages");
+  return absl::OkStatus();
+}
+
 
 }  // namespace deformd::bench

@@ -34,7 +34,7 @@ absl::StatusOr<std::unique_ptr<Target>> Target::Connect(const std::string& addre
   target->driver_.check_fraction = options.check ? 1 : 0;
   ABSL_RETURN_IF_ERROR(target->Run({.concurrency = 1}, 0).status());
   target->driver_.check_fraction /= 100;
-  ABSL_RETURN_IF_ERROR(target->RequestsPerSecond(0.3).status());
+  ABSL_RETURN_IF_ERROR(target->RequestsPerSecond(0.5).status());
   return target;
 }
 

@@ -61,8 +61,12 @@ absl::Status MeasureLargeRequests(const Setup& setup) {
 }
 
 absl::Status MeasureSmallRequests(const Setup& setup) {
-  return CompareRates(setup, {"4 KiB `pad` over `Stream`", "calls/s", "unary echo", 2},
-                      {.bytes = kSmallBytes, .connections = 8, .calls = 128}, 1);
+  for (const int calls : {128, 1024}) {
+    const Row row{absl::StrCat("4 KiB `pad` over `Stream`, ", calls, " in flight"), "calls/s",
+                  "unary echo", 2};
+    ABSL_RETURN_IF_ERROR(CompareRates(setup, row, {kSmallBytes, 8, calls}, 1));
+  }
+  return absl::OkStatus();
 }
 
 absl::Status MeasureIdleLatency(const Setup& setup) {

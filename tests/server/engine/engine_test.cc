@@ -27,6 +27,25 @@ TEST_P(EngineTest, RunsALoneRequest) {
   EXPECT_EQ(reply.timing.batch_size, 1);
 }
 
+TEST_P(EngineTest, ACallerRunsOnlyATinyRequestAndOnlyOnAnIdleGpu) {
+  std::thread::id runner;
+  const auto runs_here = [&](int64_t bytes) {
+    Restart({.lanes = 2});
+    const Append call{.input = std::string(bytes, 'x'),
+                      .on_launch = [&] { runner = std::this_thread::get_id(); }};
+    EXPECT_EQ(TextOf(Send(call, Weights::kBytes, {.may_run_at_once = true}).get()),
+              call.input + "weight");
+    return runner == std::this_thread::get_id();
+  };
+  EXPECT_EQ(runs_here(1), GetParam() != "cpu");
+  EXPECT_FALSE(runs_here(kMiB));
+
+  const BusyLane busy(*engine_);
+  const Append call{.on_launch = [&] { runner = std::this_thread::get_id(); }};
+  ASSERT_OK(Send(call, Weights::kBytes, {.may_run_at_once = true}).get());
+  EXPECT_NE(runner, std::this_thread::get_id());
+}
+
 TEST_P(EngineTest, RunsEmptyTensors) {
   EXPECT_EQ(TextOf(Send({"", "de"}).get()), "de");
   EXPECT_EQ(TextOf(Send({"", ""}, Weights::kDigest).get()), "");
