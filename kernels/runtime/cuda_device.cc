@@ -53,7 +53,12 @@ class CudaDevice final : public Device {
   }
 
   absl::StatusOr<Buffer> AllocateHost(int64_t bytes) override {
-    ABSL_RETURN_IF_ERROR(CudaStatus(cudaSetDevice(ordinal_), "selecting the GPU"));
+    // Only so that pinning makes no context on another GPU. Once is enough for that, and every
+    // request would otherwise wait for the driver's lock.
+    if (thread_local int selected = -1; selected != ordinal_) {
+      ABSL_RETURN_IF_ERROR(CudaStatus(cudaSetDevice(ordinal_), "selecting the GPU"));
+      selected = ordinal_;
+    }
     return pinned_.Allocate(bytes);
   }
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "kernels/core/error.h"
-#include "server/engine/sleep.h"
 #include "kernels/runtime/lock.h"
+#include "server/engine/sleep.h"
 
 namespace deformd::server {
 namespace {

@@ -98,8 +98,10 @@ absl::Status Call::Receive(std::string_view input, const absl::Cord& data) {
 
 absl::Status Call::Submit() {
   ABSL_ASSIGN_OR_RETURN(
-      ticket_, frontend_.engine.Submit(std::move(arriving_), {priority_, terms_.deadline, /*may_run_at_once=*/!terms_.streamed},
-                                       std::bind_front(&Call::Finish, shared_from_this())));
+      ticket_,
+      frontend_.engine.Submit(std::move(arriving_),
+                              {priority_, terms_.deadline, /*may_run_at_once=*/!terms_.streamed},
+                              std::bind_front(&Call::Finish, shared_from_this())));
   return absl::OkStatus();
 }
 

@@ -10,6 +10,7 @@
 #include "kernels/core/error.h"
 #include "proto/convert.h"
 #include "server/inference/inference_service.h"
+#include "server/rpc/heap_trimmer.h"
 #include "server/rpc/listen.h"
 #include "server/rpc/messages.h"
 #include "server/rpc/share_call.h"
@@ -118,6 +119,12 @@ absl::Duration Patience(const RpcOptions& options) {
   return std::max(options.stall_timeout, absl::Seconds(5));
 }
 
+// It bounds the messages that are still arriving: past it, gRPC resets calls at random. That takes
+// a moment, so the documented bound on memory allows for twice as much.
+int64_t Quota(const RpcOptions& options, const Engine& engine) {
+  return std::max(engine.device().host_usage().limit / 4, int64_t{4} * options.max_message_bytes);
+}
+
 void SetLimits(const RpcOptions& options, const Engine& engine, grpc::ServerBuilder& builder) {
   builder.SetMaxReceiveMessageSize(options.max_message_bytes);
   builder.AddChannelArgument(GRPC_ARG_MAX_ALLOWED_INCOMING_CONNECTIONS, options.max_connections);
@@ -142,11 +149,7 @@ void SetLimits(const RpcOptions& options, const Engine& engine, grpc::ServerBuil
     builder.AddChannelArgument(GRPC_ARG_MAX_CONNECTION_AGE_MS,
                                absl::ToInt64Milliseconds(options.max_connection_age));
   }
-  // It bounds the messages that are still arriving: past it, gRPC resets calls at random. That
-  // takes a moment, so the documented bound on memory allows for twice as much.
-  const int64_t quota =
-      std::max(engine.device().host_usage().limit / 4, int64_t{4} * options.max_message_bytes);
-  builder.SetResourceQuota(grpc::ResourceQuota().Resize(quota));
+  builder.SetResourceQuota(grpc::ResourceQuota().Resize(Quota(options, engine)));
 }
 
 absl::Status CheckExposure(const RpcOptions& options) {
@@ -177,6 +180,7 @@ class GrpcServer final : public RpcServer {
     builder.RegisterService(&service_.inference());
     ABSL_ASSIGN_OR_RETURN(listener_, Listen(options.address, gate_->Credentials(), builder));
     health().SetServingStatus(v1::OperatorService::service_full_name(), true);
+    trimmer_ = TrimHeapBeyond(Quota(options, engine), engine.device());
     if (std::string_view path = options.address; absl::ConsumePrefix(&path, "unix:")) {
       watchdog_ =
           WatchUnixConnections(std::string(absl::StripPrefix(path, "//")), Patience(options));
@@ -210,6 +214,7 @@ class GrpcServer final : public RpcServer {
 
   Service service_;
   std::unique_ptr<Gate> gate_;
+  std::jthread trimmer_;
   std::jthread watchdog_;
   Listener listener_;
 };

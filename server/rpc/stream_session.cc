@@ -3,9 +3,9 @@
 #include <ranges>
 
 #include "kernels/core/error.h"
+#include "kernels/runtime/lock.h"
 #include "proto/convert.h"
 #include "server/rpc/messages.h"
-#include "kernels/runtime/lock.h"
 
 namespace deformd::server {
 namespace {

@@ -3,13 +3,14 @@
 #include <iostream>
 
 #include <absl/strings/ascii.h>
+#include <absl/time/clock.h>
 
 #include "client/workloads/workload.h"
 #include "kernels/core/error.h"
-#include "tests/bench/stopwatch.h"
-#include "tests/support/device_batch.h"
 #include "tests/bench/serving/measures.h"
 #include "tests/bench/serving/target.h"
+#include "tests/bench/stopwatch.h"
+#include "tests/support/device_batch.h"
 
 namespace deformd::bench {
 namespace {
@@ -28,10 +29,11 @@ absl::StatusOr<double> KernelRate(Device& device, const HostRequest& request) {
   constexpr int kLaunches = 50;
   ABSL_ASSIGN_OR_RETURN(const auto batch, DeviceBatch::Create(device, {&request, 1}));
   ABSL_ASSIGN_OR_RETURN(const Timing timing, Time(device, batch->stream(), 5, [&] {
-    absl::Status status;
-    for (int launch = 0; launch < kLaunches; ++launch) status.Update(batch->Enqueue());
-    return status;
-  }));
+                          absl::Status status;
+                          for (int launch = 0; launch < kLaunches; ++launch)
+                            status.Update(batch->Enqueue());
+                          return status;
+                        }));
   return 1e6 * kLaunches / timing.median_microseconds;
 }
 
@@ -62,7 +64,9 @@ absl::Status MeasureCudaIpc(const Setup& setup) {
 absl::Status MeasureAgainstPython(const Setup& setup) {
   // The heap settings that deformd gives itself.
   ABSL_ASSIGN_OR_RETURN(const auto python, Process::Start("baseline-server", {setup.device},
-      {"MALLOC_MMAP_THRESHOLD_=33554432", "MALLOC_TRIM_THRESHOLD_=268435456", "MALLOC_TOP_PAD_=16777216"}));
+                                                          {"MALLOC_MMAP_THRESHOLD_=33554432",
+                                                           "MALLOC_TRIM_THRESHOLD_=268435456",
+                                                           "MALLOC_TOP_PAD_=16777216"}));
   const std::string address(absl::StripAsciiWhitespace(python->ReadLine()));
   if (address.empty()) {
     std::cerr << python->Wait().err;
@@ -98,8 +102,7 @@ absl::Status MeasureOverload(const Setup& setup) {
   ABSL_ASSIGN_OR_RETURN(load::Job job, LayerJob(setup, name));
   ABSL_RETURN_IF_ERROR(Client(server.address).Run(job.variants.front().request).status());
   const double at_rest = static_cast<double>(server.process->PeakMemory()) / kMiB;
-  ABSL_ASSIGN_OR_RETURN(const auto target,
-                        Target::Connect(server.address, job, {{8}, 8}));
+  ABSL_ASSIGN_OR_RETURN(const auto target, Target::Connect(server.address, job, {{8}, 8}));
   double peak = 0;
   for (const int calls : {4, 8, 16}) {
     ABSL_ASSIGN_OR_RETURN(const load::Step step, target->Run({calls}, setup.seconds));
@@ -118,12 +121,19 @@ absl::Status MeasureOverload(const Setup& setup) {
   print_memory("Its peak resident memory");
 
   // As stock clients do, which gRPC buffers before the server can refuse them.
-  ABSL_ASSIGN_OR_RETURN(const auto whole, Target::Connect(server.address, std::move(job),
-                        {{.connections = 8, .max_message_bytes = INT32_MAX}, 128}));
-  ABSL_RETURN_IF_ERROR(whole->RequestsPerSecond(setup.seconds).status());
+  ABSL_ASSIGN_OR_RETURN(const auto whole,
+                        Target::Connect(server.address, std::move(job),
+                                        {{.connections = 8, .max_message_bytes = INT32_MAX}}));
+  // Past its quota, gRPC also closes connections.
+  absl::Status flood = whole->Run({128}, setup.seconds).status();
+  if (absl::IsDataLoss(flood)) return flood;
   print_memory("The same after 128 calls at once in whole messages");
-  return absl::OkStatus();
+  Client newcomer(server.address);
+  const absl::Time start = absl::Now();
+  while (!newcomer.Describe().ok() && absl::Now() < start + absl::Seconds(10)) continue;
+  std::cout << "| A new client then waits, of at most 10 s | "
+            << absl::Trunc(absl::Now() - start, absl::Milliseconds(100)) << " | | | |\n";
+  return server.Stop().status();
 }
-
 
 }  // namespace deformd::bench
