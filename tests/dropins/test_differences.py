@@ -11,7 +11,7 @@ from deformd import InvalidArgumentError, dcnv2, mmcv
 from deformd.torch import pad
 from deformd.torchvision import DeformConv2d, deform_conv2d
 from harness.docs import examples
-from harness.layers import ROIS, assert_near, assert_same, make_case
+from harness.layers import ROIS, assert_near, assert_same, make_case, needs_torchscript
 from harness.server import ROOT
 
 
@@ -101,6 +101,7 @@ def test_row_other_derivatives():
 
 
 @pytest.mark.filterwarnings("ignore")
+@needs_torchscript
 def test_row_torchscript_and_onnx():
     with pytest.raises((AssertionError, RuntimeError)):
         torch.jit.script(DeformConv2d(1, 1, 1))

@@ -18,6 +18,7 @@ from harness.layers import (
     each_operator,
     each_pack,
     make_case,
+    needs_torchscript,
 )
 
 
@@ -130,12 +131,19 @@ def test_compile_with_autocast_and_channels_last(device):
 
 
 @pytest.mark.filterwarnings("ignore")
+@needs_torchscript
 @each_operator
-def test_export_trace_checkpoint_and_meta(name):
+def test_trace(name):
+    case, other = make_case(name, "cpu"), make_case(name, "cpu", seed=1)
+    traced = torch.jit.trace(case.layer, case.inputs, check_trace=False)
+    assert_same(traced(*other.inputs), case.layer(*other.inputs))
+
+
+@each_operator
+def test_export_checkpoint_and_meta(name):
     case, other = make_case(name, "cpu"), make_case(name, "cpu", seed=1)
     want = case.layer(*other.inputs)
     assert_same(torch.export.export(case.layer, tuple(case.inputs)).module()(*other.inputs), want)
-    assert_same(torch.jit.trace(case.layer, case.inputs, check_trace=False)(*other.inputs), want)
     again = case.train(lambda *inputs: checkpoint(case.layer, *inputs, use_reentrant=False))
     assert_same(again, case.train())
     assert make_case(name, "meta").infer().shape == want.shape

@@ -42,6 +42,9 @@ _LAYERS: dict[str, tuple[Callable[[], nn.Module], list[Any]]] = {
     "pad-constant": (lambda: Pad((1, 0, 2, 2, 1, 1), "constant", 1.5), [_MAP]),
 }
 
+needs_torchscript = pytest.mark.skipif(
+    not hasattr(torch.jit, "trace"), reason="this PyTorch has no TorchScript"
+)
 each_layer = pytest.mark.parametrize("name", _LAYERS)
 each_convolution = pytest.mark.parametrize("name", list(_LAYERS)[:7])
 each_pack = pytest.mark.parametrize("name", ["mmcv-v1-pack", "mmcv-v2-pack", "dcn"])

@@ -16,6 +16,8 @@ Keep: TypeAlias = Callable[..., tuple[Sequence[Tensor | None], backends.Attribut
 
 _LIBRARY = torch.library.Library("deformd", "DEF")
 _PLAIN_TYPES = (Tensor, torch.nn.Parameter)
+# PyTorch is removing TorchScript.
+_is_tracing = getattr(torch._C, "_is_tracing", lambda: False)
 
 
 class Operator:
@@ -162,6 +164,6 @@ def _is_intercepted() -> bool:
     return bool(
         torch._C._len_torch_dispatch_stack()
         or torch._C._are_functorch_transforms_active()
-        or torch._C._is_tracing()
+        or _is_tracing()
         or torch.autograd.profiler._is_profiler_enabled
     )
