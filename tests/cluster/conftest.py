@@ -103,16 +103,17 @@ def control_plane(tmp_path_factory, daemon):
         "tls-private-key-file": pair.key,
         "token-auth-file": folder / "tokens",
         "service-account-issuer": "test",
-        "service-account-key-file": pair.key,
+        "service-account-key-file": pair.certificate,
         "service-account-signing-key-file": pair.key,
         "service-cluster-ip-range": "10.0.0.0/24",
     }
     with (
         daemon("etcd", f"--data-dir={folder}/etcd"),
-        daemon("kube-apiserver", *(f"--{name}={value}" for name, value in flags.items())),
+        daemon("kube-apiserver", *(f"--{name}={value}" for name, value in flags.items())) as api,
     ):
         ready = ["kubectl", "get", "--raw=/readyz"]
-        eventually(lambda: subprocess.run(ready, capture_output=True).returncode == 0, seconds=300)
+        eventually(lambda: api.poll() or not subprocess.run(ready, capture_output=True).returncode)
+        assert api.returncode is None, f"see the logs in {folder.parent}"
         yield
 
 

@@ -37,6 +37,9 @@ class Image:
         libraries = Path(os.path.realpath("/lib64/ld-linux-x86-64.so.2")).parent
         for file in Path("/lib64/ld-linux-x86-64.so.2"), *(libraries / name for name in C_LIBRARY):
             shutil.copy(file, self.path(file))
+        # Every container has these.
+        for device in Path("/dev/null"), Path("/dev/urandom"):
+            os.mknod(self.path(device), device.stat().st_mode, device.stat().st_rdev)
 
     def path(self, inside: str | Path) -> Path:
         """Its folder is made."""
