@@ -15,6 +15,7 @@ namespace {
 // gRPC's account of a failed connection has the cause at its end.
 std::string WhyNoConnection(std::string_view account) {
   const std::string_view cause = account.substr(account.rfind(": ") + 2);
+  if (absl::StrContains(account, "neither UDS")) return "a token needs TLS beyond loopback";
   if (absl::StrContains(account, "andshake") || absl::StrContains(account, "Verification")) {
     return absl::StrCat("the TLS handshake failed: ", cause);
   }

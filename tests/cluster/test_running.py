@@ -4,6 +4,7 @@ import itertools
 import json
 import math
 import re
+import subprocess
 import threading
 import urllib.parse
 import urllib.request
@@ -15,8 +16,9 @@ import pytest
 
 import deformd
 from deformd import _wire
+from harness.docs import run
 from harness.probes import connect, eventually, first_answer, is_serving
-from harness.server import ROOT
+from harness.server import ROOT, Server
 
 LOAD = "loadTest.args={--only=centernet-deep,--concurrency=4,--duration=3s}"
 
@@ -90,6 +92,22 @@ def test_the_sidecar_passes_tensors_through_shared_memory(namespace, image):
         assert passes(sidecar["startupProbe"])
         with image.start(pod) as load:
             assert load.wait() == 0
+
+
+def test_an_insecure_server_beyond_loopback_is_sent_no_token(image, tmp_path):
+    """It is here for the network namespace, in which such an address reaches nobody else."""
+    run("ip", "address", "add", "198.51.100.1/32", "dev", "lo")
+    programs = image.path("/opt/deformd/bin")
+    (token := tmp_path / "token").write_text("token-0123456789abcdef")
+    with Server("--insecure", listen="198.51.100.1:0", programs=programs) as server:
+        command = [programs / "deformctl", "ops", "--server", server.address]
+        assert "deform_conv2d" in run(*command)
+        refused = subprocess.run([*command, "--token-file", token], capture_output=True, text=True)
+        assert "a token needs TLS" in refused.stderr
+        with pytest.raises(deformd.UnavailableError, match="a token needs TLS"):
+            deformd.Client(
+                server.address, credentials=deformd.Credentials(token_file=token)
+            ).describe()
 
 
 def client(image, **changes):

@@ -41,13 +41,10 @@ class ProbeWatch {
 class Faults : public ServedTest {
  protected:
   void SetUp() override {
-    options.environment = {"LD_PRELOAD=" + saboteur::LibraryPath(),
-                           absl::StrCat(saboteur::kFolderVariable, "=", folder / "")};
-    // No GPU is shared so heavily that a small batch takes 2 s, and no CPU runs a large one in 10
-    // ms.
-    options.more_arguments = {
-        "--health",  "127.0.0.1:0", "--device-memory", "1GiB",
-        "--threads", "1",           "--hang-seconds",  GetParam() == "cpu" ? "0.01" : "2"};
+    options.environment.push_back("LD_PRELOAD=" + saboteur::LibraryPath());
+    options.environment.push_back(absl::StrCat(saboteur::kFolderVariable, "=", folder / ""));
+    options.more_arguments = {"--health=127.0.0.1:0", "--device-memory=1GiB", "--threads=1"};
+    if (!hang_seconds.empty()) options.more_arguments.push_back("--hang-seconds=" + hang_seconds);
     ServedTest::SetUp();
   }
 
@@ -64,9 +61,19 @@ class Faults : public ServedTest {
     EXPECT_EQ(exit.code, 3);
     EXPECT_THAT(exit.err, HasSubstr(cause));
   }
+
+  // The saboteur's kernel takes 4 s, and no CPU runs a large layer in 10 ms.
+  std::string hang_seconds = GetParam() == "cpu" ? "0.01" : "2";
 };
 
-class GpuFaults : public Faults {};
+// These have the chart's settings.
+class GpuFaults : public Faults {
+ protected:
+  GpuFaults() {
+    hang_seconds.clear();
+    options.environment = {"CUDA_MODULE_LOADING=EAGER"};
+  }
+};
 
 TEST_P(Faults, AHungKernelEndsTheServer) {
   folder.Write(saboteur::kHang, "");

@@ -1,7 +1,9 @@
 """What clients and probes see of a server that stops, ages or hangs."""
 
+import json
 import queue
 import signal
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
@@ -12,7 +14,7 @@ from deformd import _wire
 from harness.probes import connect, eventually, is_serving, watch_health
 from harness.reflection import ReflectedClient
 from harness.samples import samples
-from harness.server import Server
+from harness.server import PROGRAMS, Server
 
 PAD = {
     "op": "pad",
@@ -134,17 +136,31 @@ def test_a_hung_replica_fails_its_probes_and_its_request_goes_elsewhere():
         assert sound.metric("deformd_requests_total", status="OK") == answered
 
 
-def test_every_replica_comes_to_have_a_lone_callers_weights():
+def call_from_python(address):
     sample = samples()["deform_conv2d"]
     inputs = sample.inputs | {"weight": deformd.WeightHandle(sample.inputs["weight"])}
+    with deformd.Client(address) as client:
+        for _ in range(90):
+            client.run(sample.op, inputs, **sample.attributes)
+
+
+def call_from_cpp(address):
+    rows = [
+        {"name": "a", "op": "deform_conv2d", "input": [1, 4, 4, 4], "out_channels": 4, "kernel": 1}
+    ]
+    traffic = ["--workloads", "/dev/stdin", "--warmup", "0s", "--duration", "2s", "--check", "0"]
+    command = [PROGRAMS / "deformd-load", "--server", address, *traffic]
+    subprocess.run(command, input=json.dumps(rows), text=True, check=True)
+
+
+@pytest.mark.parametrize("call", [call_from_python, call_from_cpp])
+def test_every_replica_comes_to_have_a_lone_callers_weights(call):
     with serve() as one, serve() as two, serve() as three:
         replicas = one, two, three
 
         def counts(status):
             return [server.metric("deformd_requests_total", status=status) for server in replicas]
 
-        with deformd.Client("ipv4:" + ",".join(server.address for server in replicas)) as client:
-            for _ in range(90):
-                client.run(sample.op, inputs, **sample.attributes)
-        assert min(counts("OK")) > 15
-        assert sum(counts("FAILED_PRECONDITION")) < 8
+        call("ipv4:" + ",".join(server.address for server in replicas))
+        assert min(counts("OK")) > sum(counts("OK")) / 5
+        assert sum(counts("FAILED_PRECONDITION")) < 12

@@ -73,6 +73,8 @@ def timed_out(address: str) -> Error:
 def _why_no_connection(account: str) -> str:
     """gRPC's account has the cause at its end."""
     cause = account.rpartition(": ")[2]
+    if "neither UDS" in account:
+        return "a token needs TLS beyond loopback"
     if re.search("andshake|Verification", account):
         return f"the TLS handshake failed: {cause}"
     # A server that turns a handshake down just hangs up.
