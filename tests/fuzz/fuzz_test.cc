@@ -31,7 +31,8 @@ TEST_P(Fuzz, SurvivesMutationsOfItsSeeds) {
   // protobuf logs each string that is not UTF-8.
   absl::SetStderrThreshold(absl::LogSeverityAtLeast::kFatal);
   const std::vector<std::string> seeds = GetParam().seeds();
-  std::seed_seq seed{1};
+  static int repetition = 0;  // So that --gtest_repeat tries new inputs.
+  std::seed_seq seed{++repetition};
   std::mt19937 random(seed);
   int accepted = 0;
   for (int index = 0; index < kInputs; ++index) {
