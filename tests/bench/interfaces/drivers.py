@@ -104,8 +104,11 @@ def perf_analyzer(job: Job, concurrency: int, mode: str) -> Speed:
     sample = job.sample
     sent_bytes = sum(array.nbytes for array in sample.inputs.values())
     count = min(round(6000 * job.seconds), (1 << 30) // sent_bytes)
+    if mode == "--sync":
+        concurrency = min(concurrency, 16)  # It has hung with a thread for each of 64 calls.
     command = [
-        *("prlimit", f"--data={8 << 30}", "perf_analyzer", "-i", "grpc", "-u", job.address, mode),
+        *("timeout", "--signal=KILL", "60", "prlimit", f"--data={8 << 30}"),
+        *("perf_analyzer", "-i", "grpc", "-u", job.address, mode),
         *("-m", sample.op, f"--concurrency-range={concurrency}", f"--request-count={count}"),
         *(f"--shape={name}:{as_text(array.shape)}" for name, array in sample.inputs.items()),
         *(f"--request-parameter={n}:{as_text(v)}:string" for n, v in sample.attributes.items()),
