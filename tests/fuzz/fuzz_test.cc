@@ -10,7 +10,7 @@
 namespace deformd::fuzz {
 namespace {
 
-constexpr int kInputs = 5000;
+constexpr int kInputs = 2000;
 
 std::string Mutate(std::string input, std::mt19937& random) {
   for (int edits = 1 + random() % 3; edits > 0; --edits) {

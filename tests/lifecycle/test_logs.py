@@ -13,7 +13,7 @@ from harness.probes import connect
 from harness.server import PROGRAMS, Server
 
 HOSTILE = 'a"}\n{"message":"forged"}\x1b[2J\u2028'
-SMALL, LARGE = np.ones(4, np.uint8), np.ones(2 << 20, np.uint8)
+SMALL, LARGE = np.ones(4, np.uint8), np.ones(5 << 20, np.uint8)
 
 
 @pytest.fixture

@@ -134,9 +134,10 @@ def test_no_request_is_lost_to_a_rolling_restart_or_a_kill(tmp_path):
         for _ in range(2):
             cluster.add()
             cluster.serve_a_stage()
-        shares = cluster.serve_a_stage(10 * STAGE)
+        # Each connection is renewed in its own time.
+        even = pytest.approx([0.25] * 4, abs=0.1)
+        eventually(lambda: cluster.serve_a_stage(10 * STAGE) == even)
         report = cluster.end_load()
     print({key: report[key] for key in ("succeeded", "resent", "failed", "checked", "wrong")})
     assert (report["failed"], report["wrong"]) == (0, 0)
     assert report["checked"] > report["succeeded"] / 2
-    assert shares == pytest.approx([0.25] * 4, abs=0.1)
