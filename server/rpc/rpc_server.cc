@@ -203,6 +203,8 @@ class GrpcServer final : public RpcServer {
     SetUnready();
     gate_->Close();
     service_.DrainStreams();
+    // A call that has just passed the gate would be cancelled, unless it reaches its method first.
+    absl::SleepFor(std::min(grace, absl::Milliseconds(20)));
     listener_.server->Shutdown(absl::ToChronoTime(absl::Now() + grace));
     listener_.server.reset();
   }

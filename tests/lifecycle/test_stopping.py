@@ -122,16 +122,17 @@ def test_old_streams_are_handed_back_with_no_request_lost():
 
 def test_a_hung_replica_fails_its_probes_and_its_request_goes_elsewhere():
     slow = samples(channels=512, side=48)["deform_conv2d"]
-    with serve() as sound:
+    with serve() as sound, ThreadPoolExecutor() as threads:
         hung = serve("--hang-seconds", "0.01")
         liveness = watch_health(hung.health, "liveness")
         assert next(liveness)
+        later = threads.submit(next, liveness)
         with deformd.Client(f"ipv4:{hung.address},{sound.address}") as client:
             answered = 0
             while hung.process.poll() is None:
                 client.run(slow.op, slow.inputs, **slow.attributes)
                 answered += 1
-        assert not next(liveness)
+        assert not later.result()
         assert hung.process.wait() == 3
         assert sound.metric("deformd_requests_total", status="OK") == answered
 
@@ -140,7 +141,7 @@ def call_from_python(address):
     sample = samples()["deform_conv2d"]
     inputs = sample.inputs | {"weight": deformd.WeightHandle(sample.inputs["weight"])}
     with deformd.Client(address) as client:
-        for _ in range(90):
+        for _ in range(300):
             client.run(sample.op, inputs, **sample.attributes)
 
 
