@@ -1,7 +1,6 @@
 // Operation, for Python. Tensors come by DLPack, so it knows no framework and no one operator.
 
 #include <algorithm>
-#include <mutex>
 #include <stdexcept>
 
 #include <absl/base/no_destructor.h>
@@ -100,8 +99,6 @@ class PythonOperation {
     Operands operands = InWorkspace(workspace);
     Gather("input", inputs, inputs_, operands.inputs);
     Gather("output", outputs, operation_.outputs(), operands.outputs);
-    std::unique_lock turn(cpu_turn_, std::defer_lock);
-    if (device_.info().kind == DeviceKind::kCpu) turn.lock();
     Check(operation_.Run(operands, StreamAt(stream)));
     const auto* fault = reinterpret_cast<const std::byte*>(operation_.FaultWord(operands));
     if (fault == nullptr) return std::nullopt;
@@ -157,8 +154,6 @@ class PythonOperation {
   std::string op_;
   ByName<TensorSpec> inputs_;
   Operation operation_;
-  // The CPU's float32 products keep one set of oneDNN handles for all runs of a plan.
-  mutable std::mutex cpu_turn_;
 };
 
 void Define(nb::module_& module) {

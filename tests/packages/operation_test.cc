@@ -1,5 +1,8 @@
 #include "kernels/operation.h"
 
+#include <array>
+#include <thread>
+
 #include "client/workloads/workload.h"
 #include "tests/support/op_testing.h"
 
@@ -101,6 +104,33 @@ TEST_P(OperationTest, ReportsABadValueForItsOwnRunAlone) {
   EXPECT_THAT(operation.Finish(operands(), handle()), IsInvalid("deform_roi_pool", "rois"));
   Upload(Pooling(0));
   ExpectResultOf(Pooling(0), operation);
+}
+
+TEST(CpuOperationTest, GivesEachOfSeveralThreadsItsOwnResult) {
+  constexpr int kThreads = 4;
+  constexpr int kRuns = 60;
+  Device& device = *TestDevice(DeviceKind::kCpu).value();
+  const HostRequest first = Convolution();
+  ASSERT_OK_AND_ASSIGN(
+      const Operation operation,
+      Operation::Create(device, first.op, SpecsOf(first.inputs), first.attributes));
+  const auto check_runs = [&](uint64_t seed) {
+    const HostRequest request = Convolution(seed);
+    const ByName<HostTensor> want = RunOn(device, request).value();
+    ByName<HostTensor> got = {{"output", HostTensor(operation.outputs().at("output"))}};
+    std::vector<std::byte> workspace(operation.workspace_bytes());
+    Operands operands{.inputs = {},
+                      .outputs = {{"output", got["output"].bytes().data()}},
+                      .workspace = workspace.data()};
+    for (const auto& [name, tensor] : request.inputs) operands.inputs[name] = tensor.bytes().data();
+    for (int run = 0; run < kRuns; ++run, operands.same_weights = true) {
+      ASSERT_OK(operation.Run(operands));
+      ASSERT_TRUE(SameBits(got, want));
+    }
+  };
+  std::array<std::jthread, kThreads> threads;
+  for (int index = 0; index < kThreads; ++index)
+    threads[index] = std::jthread(check_runs, index + 1);
 }
 
 TEST_P(OperationTest, NamesAnOperandThatIsWrong) {

@@ -30,8 +30,8 @@ struct ProductMemory {
   std::byte* scratch;
 };
 
-// sums += left × right, on the calling thread alone. Callers at the same time have different
-// values of `thread`, each below `threads`.
+// sums += left × right, on the calling thread alone. `thread` is below `threads`, and callers with
+// the same value may have to take turns.
 template <typename Real>
 class Product {
  public:

@@ -1,5 +1,6 @@
 #include <array>
-#include <vector>
+#include <deque>
+#include <mutex>
 
 #include <absl/base/no_destructor.h>
 #include <absl/strings/str_cat.h>
@@ -52,6 +53,7 @@ class Caller {
     const std::array<const void*, 4> data = {memory.left, memory.right, memory.sums,
                                              memory.scratch};
     std::array<dnnl_exec_arg_t, 4> arguments{};
+    const std::scoped_lock lock(mutex_);
     for (size_t index = 0; index < kRoles.size(); ++index) {
       operands_[index].set_data_handle(const_cast<void*>(data[index]));
       arguments[index] = {kRoles[index], operands_[index].get()};
@@ -65,6 +67,7 @@ class Caller {
   static constexpr std::array kRoles = {DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_DST,
                                         DNNL_ARG_SCRATCHPAD};
 
+  mutable std::mutex mutex_;  // One launch may be run by several teams of threads at once.
   dnnl::stream stream_;
   std::array<dnnl::memory, 4> operands_;
 };
@@ -103,7 +106,7 @@ class DnnlProduct final : public Product<float> {
  private:
   int64_t scratch_bytes_ = 0;
   dnnl::matmul matmul_;
-  std::vector<Caller> callers_;
+  std::deque<Caller> callers_;
 };
 
 }  // namespace
