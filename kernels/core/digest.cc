@@ -2,9 +2,19 @@
 
 #include <new>
 
+#include <openssl/crypto.h>
 #include <openssl/sha.h>
 
 namespace deformd {
+namespace {
+
+// gRPC's threads may still be closing TLS connections while the process exits, so OpenSSL must not
+// free its state then. gRPC asks for that too, but only the first call to OpenSSL decides.
+[[gnu::constructor]] void KeepOpenSslAtExit() {
+  OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, nullptr);
+}
+
+}  // namespace
 
 Digest Sha256(std::span<const std::byte> bytes) {
   Digest digest;

@@ -1,7 +1,9 @@
 #include <cmath>
+#include <cstdlib>
 #include <limits>
 
 #include "kernels/core/bilinear.h"
+#include "kernels/core/digest.h"
 #include "kernels/core/error.h"
 #include "kernels/core/host_tensor.h"
 #include "kernels/core/schema.h"
@@ -164,6 +166,20 @@ TEST(ZeroPaddedRuleTest, KeepsTheFractionExactOnAWideAxis) {
   constexpr int32_t kFar = 100'000'001;
   EXPECT_THAT(SampleZeroPadded(kFar, 0.125F, kMaxAxisSize),
               FieldsAre(kFar, kFar + 1, 0.875, 0.125, true));
+}
+
+// Handlers run last to first, so this one runs after any that OpenSSL's first use could add.
+TEST(DigestDeathTest, OpenSslStillWorksWhileTheProcessExits) {
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  const auto hash_and_exit = [] {
+    std::atexit([] {
+      Sha256({});
+      std::_Exit(7);
+    });
+    Sha256({});
+    std::exit(0);  // NOLINT(concurrency-mt-unsafe): this child process has one thread.
+  };
+  EXPECT_EXIT(hash_and_exit(), testing::ExitedWithCode(7), "");
 }
 
 }  // namespace
