@@ -26,6 +26,14 @@ constexpr absl::Duration kStreamLife = absl::Milliseconds(200);
 constexpr char kMethod[] = "/deformd.v1.OperatorService/Stream";
 constexpr absl::Duration kPauseAfterFailure = absl::Seconds(1);
 
+constexpr int64_t kMaxBundleBytes = 512 << 10;
+
+int64_t ElementBytes(const v1::RunRequest& request) {
+  int64_t bytes = 0;
+  for (const v1::Tensor& input : request.inputs()) bytes += std::ssize(input.data());
+  return bytes;
+}
+
 // A request that has not ended. Destroying it can wait for its stop callback, so no lock is held.
 struct Pending {
   Pending(v1::RunRequest message, Terms terms, Done<Reply> done, OutputMemory& memory)
@@ -191,11 +199,14 @@ class Multiplexer::SharedStream final
   // `bundle` is on an arena, and borrows the requests.
   void BundleUnsent(v1::HeaderBundle& bundle) {
     const absl::Time now = absl::Now();
-    int64_t room = kMaxSmallBytes;
+    int64_t room = kMaxBundleBytes;
+    int64_t head_room = kMaxSmallBytes;
     for (auto next = pending_.upper_bound(last_written_); next != pending_.end(); ++next) {
       Pending& call = *next->second;
-      room -= static_cast<int64_t>(call.request.ByteSizeLong());
-      if (room < 0 || bundle.entries_size() == kMaxBundleEntries) return;
+      const auto bytes = static_cast<int64_t>(call.request.ByteSizeLong());
+      room -= bytes;
+      head_room -= bytes - ElementBytes(call.request);
+      if (room < 0 || head_room < 0 || bundle.entries_size() == kMaxBundleEntries) return;
       v1::HeaderBundle::Entry& entry = *bundle.add_entries();
       entry.set_id(last_written_ = next->first);
       entry.mutable_header()->unsafe_arena_set_allocated_request(&call.request);

@@ -21,7 +21,7 @@ struct Plan {
   const Operator* op = nullptr;
   Problem problem;
   std::string_view path;
-  std::unique_ptr<const Kernel> kernel;
+  std::shared_ptr<const Kernel> kernel;
 
   // Plans with equal keys and equal weight inputs can share packed weights and a launch.
   std::string key;

@@ -1,3 +1,3 @@
 deformd_library(batching
   SOURCES batch_queue.cc
-  PUBLIC absl::time)
+  PUBLIC absl::btree absl::flat_hash_map absl::time)

@@ -2,30 +2,29 @@
 
 namespace deformd::server {
 
-Ticket BatchQueue::Add(Entry entry) {
+Ticket BatchQueue::Add(const Entry& entry) {
   const Ticket ticket = next_ticket_++;
+  const bool huge = IsHuge(entry.bytes);
+  const std::string_view key = huge ? "" : entry.key;
+  auto peers = lines_by_key_.find(key);
+  if (peers == lines_by_key_.end()) peers = lines_by_key_.emplace(key, Line()).first;
+  peers->second.emplace(entry.priority, ticket);
   line_.emplace(entry.priority, ticket);
-  if (IsHuge(entry.bytes)) {
-    entry.key.clear();
-  } else {
-    small_line_.emplace(entry.priority, ticket);
-  }
-  lines_by_key_[entry.key].emplace(entry.priority, ticket);
+  if (!huge) small_line_.emplace(entry.priority, ticket);
   deadlines_.emplace(entry.deadline, ticket);
-  entries_.emplace(ticket, std::move(entry));
+  entries_.emplace(ticket, Waiting{peers, entry.bytes, entry.priority, entry.deadline});
   return ticket;
 }
 
 bool BatchQueue::Remove(Ticket ticket) {
   const auto removed = entries_.extract(ticket);
   if (removed.empty()) return false;
-  const Entry& entry = removed.mapped();
+  const Waiting& entry = removed.mapped();
   line_.erase({entry.priority, ticket});
   small_line_.erase({entry.priority, ticket});
   deadlines_.erase({entry.deadline, ticket});
-  const auto peers = lines_by_key_.find(entry.key);
-  peers->second.erase({entry.priority, ticket});
-  if (peers->second.empty()) lines_by_key_.erase(peers);
+  entry.peers->second.erase({entry.priority, ticket});
+  if (entry.peers->second.empty()) lines_by_key_.erase(entry.peers);
   return true;
 }
 
@@ -40,9 +39,9 @@ std::vector<Ticket> BatchQueue::TakeExpired(absl::Time now) {
 std::vector<Ticket> BatchQueue::TakeFrom(const Line& line) {
   if (line.empty()) return {};
   std::vector<Ticket> batch = {ChooseLeader(line)};
-  if (const Entry& leader = entries_.at(batch.front()); !leader.key.empty()) {
+  if (const Waiting& leader = entries_.at(batch.front()); !leader.peers->first.empty()) {
     int64_t bytes = leader.bytes;
-    for (const auto& [priority, ticket] : lines_by_key_.at(leader.key)) {
+    for (const auto& [priority, ticket] : leader.peers->second) {
       if (ticket == batch.front()) continue;
       bytes += entries_.at(ticket).bytes;
       if (std::ssize(batch) == limits_.max_requests || bytes > limits_.max_bytes) break;

@@ -2,11 +2,13 @@
 
 #include <cstdint>
 #include <map>
-#include <set>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
+#include <absl/container/btree_set.h>
+#include <absl/container/flat_hash_map.h>
 #include <absl/time/time.h>
 
 namespace deformd::server {
@@ -29,7 +31,7 @@ struct BatchLimits {
 class BatchQueue {
  public:
   struct Entry {
-    std::string key;  // Equal keys may share a batch; an empty one shares with none.
+    std::string_view key;  // Equal keys may share a batch; an empty one shares with none.
     int64_t bytes = 0;
     Priority priority = Priority::kNormal;
     absl::Time deadline = absl::InfiniteFuture();
@@ -37,7 +39,7 @@ class BatchQueue {
 
   explicit BatchQueue(BatchLimits limits) : limits_(limits) {}
 
-  Ticket Add(Entry entry);
+  Ticket Add(const Entry& entry);
 
   // False if the request has already left the queue.
   bool Remove(Ticket ticket);
@@ -57,7 +59,16 @@ class BatchQueue {
   int64_t size() const { return std::ssize(entries_); }
 
  private:
-  using Line = std::set<std::pair<Priority, Ticket>>;
+  // B-trees, since a node for each request would pass between cores under the engine's lock.
+  using Line = absl::btree_set<std::pair<Priority, Ticket>>;
+  using LinesByKey = std::map<std::string, Line, std::less<>>;
+
+  struct Waiting {
+    LinesByKey::iterator peers;
+    int64_t bytes;
+    Priority priority;
+    absl::Time deadline;
+  };
 
   std::vector<Ticket> TakeFrom(const Line& line);
   Ticket ChooseLeader(const Line& line);
@@ -65,11 +76,11 @@ class BatchQueue {
   const BatchLimits limits_;
   Ticket next_ticket_ = 1;
   int high_streak_ = 0;
-  std::map<Ticket, Entry> entries_;
+  absl::flat_hash_map<Ticket, Waiting> entries_;
   Line line_;
   Line small_line_;
-  std::map<std::string, Line> lines_by_key_;
-  std::set<std::pair<absl::Time, Ticket>> deadlines_;
+  LinesByKey lines_by_key_;
+  absl::btree_set<std::pair<absl::Time, Ticket>> deadlines_;
 };
 
 }  // namespace deformd::server

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <memory>
+#include <span>
+#include <vector>
 
 #include "kernels/core/digest.h"
 #include "kernels/ops/plan.h"
@@ -17,16 +19,24 @@ struct CacheRef {
   bool bytes_follow;  // If not, they must be in the cache.
 };
 
-// Lets requests in by their size, and keeps what they share: tensors and kernels. Thread-safe.
+// What a front end knows of a request before its bytes.
+struct Application {
+  SharedPlan plan;
+  ByName<CacheRef> refs = {};
+  RegionRefs regions = {};  // An input in one needs no Receive.
+};
+
+using Admitted = absl::StatusOr<std::unique_ptr<Request>>;
+
+// Lets requests in by their size, and keeps the tensors that they share. Thread-safe.
 class Admission {
  public:
   Admission(Device& device, const MemoryLimits& limits, double max_work);
 
-  // Finds a request's cached inputs and takes memory for its other tensors. Before allocating any,
-  // it fails with OUT_OF_RANGE if the request never fits, FAILED_PRECONDITION on a cache miss, or
-  // RESOURCE_EXHAUSTED if there is no room now. An input in `regions` needs no Receive.
-  absl::StatusOr<std::unique_ptr<Request>> Admit(Plan plan, const ByName<CacheRef>& refs,
-                                                 const RegionRefs& regions);
+  // Finds each request's cached inputs and takes memory for its other tensors. Before allocating
+  // any, one fails with OUT_OF_RANGE if it never fits, FAILED_PRECONDITION on a cache miss, or
+  // RESOURCE_EXHAUSTED if there is no room now.
+  std::vector<Admitted> Admit(std::span<const Application> applications);
 
   // Reads a request's system regions, checks that its bytes have all come and match their digests,
   // and caches them.
@@ -36,17 +46,17 @@ class Admission {
   CacheStats tensor_stats() const { return tensors_.stats(); }
 
  private:
+  // The request, with no memory but its cached inputs.
+  Admitted Check(const Application& application);
   absl::Status CheckLimits(const Plan& plan) const;
   absl::StatusOr<std::vector<Request::Input>> FindInputs(const Plan& plan,
                                                          const ByName<CacheRef>& refs);
-  absl::StatusOr<std::unique_ptr<Request>> Allocate(Plan plan, Placement placement,
-                                                    std::vector<Request::Input> inputs);
 
   Device& device_;
   const int64_t max_request_bytes_;
+  const int64_t max_shared_bytes_;
   const double max_work_;
   LruCache<Buffer> tensors_;  // By digest.
-  LruCache<Kernel> kernels_;  // By plan key. A kernel that has run holds its library handles.
   Budget budget_;
 };
 

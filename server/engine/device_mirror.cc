@@ -5,13 +5,23 @@
 
 namespace deformd::server {
 
-void DeviceMirror::Add(const Buffer& host, Direction direction) {
-  if (in_place_ || host.size() == 0 || blocks_.contains(host.data())) return;
-  blocks_.emplace(host.data(), Block{layout_.Add(host.size()), host.size(), direction});
+void DeviceMirror::Add(const Buffer& host, std::span<std::byte> part, Direction direction) {
+  if (in_place_ || part.empty()) return;
+  if (const auto next = blocks_.lower_bound(part.data());
+      next != blocks_.lower_bound(host.data())) {
+    auto& [start, previous] = *std::prev(next);
+    if (start + RoundUp(previous.bytes, kBufferAlignment) == part.data()) {
+      previous.bytes = std::to_address(part.end()) - start;
+      return;
+    }
+  }
+  blocks_.emplace(part.data(), Block{std::ssize(part), direction});
 }
 
 absl::Status DeviceMirror::Allocate() {
-  ABSL_ASSIGN_OR_RETURN(memory_, device_.Allocate(layout_.bytes(), stream_));
+  BufferLayout layout;
+  for (auto& [host, block] : blocks_) block.region = layout.Add(block.bytes);
+  ABSL_ASSIGN_OR_RETURN(memory_, device_.Allocate(layout.bytes(), stream_));
   return absl::OkStatus();
 }
 

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <map>
+#include <span>
 
 #include "kernels/ops/buffer_layout.h"
 #include "kernels/runtime/device.h"
@@ -18,8 +19,12 @@ class DeviceMirror {
   DeviceMirror(Device& device, Stream& stream)
       : device_(device), stream_(stream), in_place_(device.info().kind == DeviceKind::kCpu) {}
 
-  // A buffer that is added again is still copied once.
-  void Add(const Buffer& host, Direction direction);
+  // `part` lies in `host`. One that is added again is still copied once, and one that follows on
+  // from another in its buffer is copied with that.
+  void Add(const Buffer& host, std::span<std::byte> part, Direction direction);
+  void Add(const Buffer& host, Direction direction) {
+    Add(host, {host.data(), static_cast<size_t>(host.size())}, direction);
+  }
 
   // After the last Add.
   absl::Status Allocate();
@@ -34,16 +39,15 @@ class DeviceMirror {
 
  private:
   struct Block {
-    Region<> region;
     int64_t bytes;
     Direction direction;
+    Region<> region = {};
   };
 
   Device& device_;
   Stream& stream_;
   const bool in_place_;
   std::map<std::byte*, Block> blocks_;  // By host address.
-  BufferLayout layout_;
   Buffer memory_;
 };
 

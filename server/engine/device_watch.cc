@@ -1,6 +1,8 @@
 #include "server/engine/device_watch.h"
 
 #include <algorithm>
+#include <atomic>
+#include <optional>
 
 #include "kernels/core/error.h"
 #include "kernels/runtime/lock.h"
@@ -13,6 +15,28 @@ constexpr absl::Duration kProbeInterval = absl::Seconds(1);
 constexpr absl::Duration kGpuHangTimeout = absl::Minutes(1);
 
 }  // namespace
+
+// Callbacks that were covered together, so that the lock is taken once for all of them.
+struct DeviceWatch::Covered {
+  struct Slot {
+    void Answer(absl::StatusOr<Reply> reply) {
+      if (!answered.exchange(true)) std::exchange(on_reply, nullptr)(std::move(reply));
+    }
+
+    OnReply on_reply;
+    std::atomic<bool> answered = false;
+  };
+
+  Covered(DeviceWatch& watch, size_t count) : watch(watch), slots(count) {}
+  ~Covered() {
+    const auto lock = LockSoon(watch.mutex_);
+    if (entry) watch.covered_.erase(*entry);
+  }
+
+  DeviceWatch& watch;
+  std::vector<Slot> slots;
+  std::optional<std::list<std::weak_ptr<Covered>>::iterator> entry;
+};
 
 DeviceWatch::DeviceWatch(const DeviceInfo& device, std::unique_ptr<Stream> probe,
                          WatchOptions options)
@@ -48,16 +72,16 @@ absl::StatusOr<Lane::Outcome> DeviceWatch::Run(Lane& lane, std::span<const Reque
   return outcome;
 }
 
-absl::StatusOr<OnReply> DeviceWatch::Cover(OnReply on_reply) {
+absl::Status DeviceWatch::Cover(std::span<OnReply* const> callbacks) {
+  const auto covered = std::make_shared<Covered>(*this, callbacks.size());
+  for (size_t index = 0; index < callbacks.size(); ++index) {
+    const std::shared_ptr<Covered::Slot> slot(covered, &covered->slots[index]);
+    slot->on_reply = std::exchange(
+        *callbacks[index], [slot](absl::StatusOr<Reply> reply) { slot->Answer(std::move(reply)); });
+  }
   const auto lock = LockSoon(mutex_);
-  ABSL_RETURN_IF_ERROR(status_);
-  covered_.emplace(next_key_, std::move(on_reply));
-  return [this, key = next_key_++](absl::StatusOr<Reply> reply) {
-    auto lock = LockSoon(mutex_);
-    auto entry = covered_.extract(key);
-    lock.unlock();
-    if (entry) entry.mapped()(std::move(reply));
-  };
+  if (status_.ok()) covered->entry = covered_.insert(covered_.end(), covered);
+  return status_;
 }
 
 absl::Status DeviceWatch::status() const {
@@ -108,9 +132,13 @@ void DeviceWatch::Lose(std::string_view cause) {
   std::unique_lock lock(mutex_);
   if (!status_.ok()) return;
   status_ = error();
-  std::unordered_map<uint64_t, OnReply> waiting = std::exchange(covered_, {});
+  const std::list<std::weak_ptr<Covered>> waiting = covered_;
   lock.unlock();
-  for (auto& [key, on_reply] : waiting) on_reply(error());
+  for (const std::weak_ptr<Covered>& weak : waiting) {
+    if (const std::shared_ptr<Covered> covered = weak.lock()) {
+      for (Covered::Slot& slot : covered->slots) slot.Answer(error());
+    }
+  }
   if (on_loss_) on_loss_();
 }
 

@@ -7,7 +7,7 @@
 #include <mutex>
 #include <span>
 #include <thread>
-#include <unordered_map>
+#include <vector>
 
 #include "server/engine/lane.h"
 
@@ -33,9 +33,9 @@ class DeviceWatch {
   absl::StatusOr<Lane::Outcome> Run(Lane& lane, std::span<const Request* const> batch,
                                     const Lane::Pause& pause = nullptr);
 
-  // A callback that must be called in place of `on_reply`. If the device is lost first, the watch
-  // gives `on_reply` that error, since the lane that holds its request may never return.
-  absl::StatusOr<OnReply> Cover(OnReply on_reply);
+  // Puts another callback in the place of each. If the device is lost before that one is called,
+  // the watch gives the first its error, since the lane that holds its request may never return.
+  absl::Status Cover(std::span<OnReply* const> callbacks);
 
   // UNAVAILABLE, with the cause, once the device is lost.
   absl::Status status() const;
@@ -46,6 +46,8 @@ class DeviceWatch {
  private:
   using Clock = std::chrono::steady_clock;
   using Runs = std::list<Clock::time_point>;  // When each last made progress.
+
+  struct Covered;
 
   absl::StatusOr<Runs::iterator> Begin();
   void MarkProgress(Runs::iterator run);
@@ -64,8 +66,7 @@ class DeviceWatch {
   Runs runs_;
   Clock::time_point busy_since_;
   Clock::duration busy_before_ = {};
-  uint64_t next_key_ = 0;
-  std::unordered_map<uint64_t, OnReply> covered_;
+  std::list<std::weak_ptr<Covered>> covered_;
 
   // Two, because a hung kernel can hold up any call to its driver. Last, so that they end first.
   std::jthread prober_;

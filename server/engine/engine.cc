@@ -12,13 +12,15 @@
 namespace deformd::server {
 namespace {
 
+constexpr int64_t kMaxKernels = 256;
+
 // A CPU's kernels use all of its threads. A GPU can upload, compute and download at once.
 int DefaultLanes(const Device& device) { return device.info().kind == DeviceKind::kCpu ? 1 : 3; }
 
 // Whether it would hold a thread for no longer than tens of microseconds.
-bool IsTiny(const Request& request) {
-  const Problem& problem = request.plan.problem;
-  return request.work <= 1e7 &&
+bool IsTiny(const Plan& plan) {
+  const Problem& problem = plan.problem;
+  return WorkOf(plan) <= 1e7 &&
          TotalBytes(problem.inputs) + TotalBytes(problem.outputs) <= (256 << 10);
 }
 
@@ -60,6 +62,7 @@ Engine::Engine(Device& device, Observer& observer, const MemoryLimits& limits,
       observer_(observer),
       limits_(limits),
       max_work_(options.max_work),
+      kernels_(kMaxKernels),
       admission_(device, limits, options.max_work),
       weights_(device, std::move(weights_stream), limits.cache_bytes),
       watch_(device.info(), std::move(probe_stream), options.watch),
@@ -71,27 +74,37 @@ Engine::~Engine() {
   wake_.notify_all();
 }
 
-absl::StatusOr<Plan> Engine::PlanFor(std::string_view op, const ByName<TensorSpec>& inputs,
-                                     const ByName<AttributeValue>& attributes,
-                                     std::span<const std::string> outputs) const {
-  return MakePlan(op, inputs, attributes, outputs, device_.info(),
-                  {.slice_bytes = limits_.slice_bytes});
+absl::StatusOr<SharedPlan> Engine::PlanFor(std::string_view op, const ByName<TensorSpec>& inputs,
+                                           const ByName<AttributeValue>& attributes,
+                                           std::span<const std::string> outputs) {
+  ABSL_ASSIGN_OR_RETURN(Plan plan, MakePlan(op, inputs, attributes, outputs, device_.info(),
+                                            {.slice_bytes = limits_.slice_bytes}));
+  plan.kernel = kernels_.Insert(plan.key, std::move(plan.kernel), 1);
+  return std::make_shared<const Plan>(std::move(plan));
 }
 
-absl::StatusOr<Ticket> Engine::Submit(std::unique_ptr<Request> request, Urgency urgency,
-                                      OnReply on_reply) {
-  ABSL_RETURN_IF_ERROR(admission_.Seal(*request));
-  ABSL_ASSIGN_OR_RETURN(on_reply, watch_.Cover(std::move(on_reply)));
-  BatchQueue::Entry entry{request->batch_key, request->batch_bytes(), urgency.priority,
-                          urgency.deadline};
+std::vector<absl::StatusOr<Ticket>> Engine::Submit(std::vector<Submission> submissions) {
+  std::vector<absl::StatusOr<Ticket>> tickets(submissions.size(), Ticket{});
+  std::vector<OnReply*> callbacks;
+  for (size_t index = 0; index < submissions.size(); ++index) {
+    if (const absl::Status sealed = admission_.Seal(*submissions[index].request); sealed.ok()) {
+      callbacks.push_back(&submissions[index].on_reply);
+    } else {
+      tickets[index] = sealed;
+    }
+  }
+  if (callbacks.empty()) return tickets;
+  if (const absl::Status lost = watch_.Cover(callbacks); !lost.ok()) {
+    std::ranges::fill(tickets, lost);
+    return tickets;
+  }
+  const bool may_run_at_once = submissions.front().urgency.may_run_at_once;
+  const absl::Time now = absl::Now();
   auto lock = LockSoon(mutex_);
-  const bool huge = queue_.IsHuge(entry.bytes);
-  const bool at_once = urgency.may_run_at_once && callers_lane_ && running_ == 0 && jobs_.empty() &&
-                       !huge && IsTiny(*request);
-  const Ticket ticket = queue_.Add(std::move(entry));
-  jobs_.emplace(ticket, Job{std::move(request), std::move(on_reply), ticket, absl::Now(),
-                            urgency.deadline, huge});
-  if (at_once) {
+  for (size_t index = 0; index < submissions.size(); ++index) {
+    if (tickets[index].ok()) tickets[index] = Enqueue(std::move(submissions[index]), now);
+  }
+  if (may_run_at_once && CanRunAtOnce()) {
     ++running_;
     std::vector<Job> batch = NextBatch(std::move(lock), /*small_only=*/true);
     RunBatch(*callers_lane_, batch);
@@ -100,7 +113,29 @@ absl::StatusOr<Ticket> Engine::Submit(std::unique_ptr<Request> request, Urgency 
     lock.unlock();
     wake_.notify_one();
   }
+  return tickets;
+}
+
+absl::StatusOr<Ticket> Engine::Submit(std::unique_ptr<Request> request, Urgency urgency,
+                                      OnReply on_reply) {
+  std::vector<Submission> one;
+  one.emplace_back(std::move(request), urgency, std::move(on_reply));
+  return Submit(std::move(one)).front();
+}
+
+Ticket Engine::Enqueue(Submission submission, absl::Time now) {
+  auto& [request, urgency, on_reply] = submission;
+  const int64_t bytes = request->batch_bytes();
+  const Ticket ticket = queue_.Add({request->batch_key, bytes, urgency.priority, urgency.deadline});
+  jobs_.emplace(ticket, Job{std::move(request), std::move(on_reply), ticket, now, urgency.deadline,
+                            queue_.IsHuge(bytes)});
   return ticket;
+}
+
+bool Engine::CanRunAtOnce() const {
+  if (!callers_lane_ || running_ > 0 || jobs_.size() != 1) return false;
+  const Job& job = jobs_.begin()->second;
+  return !job.huge && IsTiny(*job.request->plan);
 }
 
 void Engine::Cancel(Ticket ticket, const absl::Status& reason) {
@@ -149,7 +184,9 @@ std::vector<Engine::Job> Engine::NextBatch(std::unique_lock<std::mutex> lock, bo
   if (!batch.empty() && batch.front().huge) {
     running_huge_.emplace(batch.front().ticket, absl::StatusCode::kOk);
   }
+  const bool more = !jobs_.empty();
   lock.unlock();
+  if (more) wake_.notify_one();  // Requests that came together woke only one lane.
   for (Job& job : expired) {
     job.Finish(absl::DeadlineExceededError("the deadline passed while the request was queued"));
   }
@@ -212,7 +249,7 @@ void Engine::Complete(std::span<Job> jobs, absl::Time start, Lane::Outcome outco
   for (size_t index = 0; index < jobs.size(); ++index) {
     Job& job = jobs[index];
     outcome.timing.queue = start - job.queued_at;
-    const absl::Status values = job.request->plan.FaultStatus(outcome.faults[index]);
+    const absl::Status values = job.request->plan->FaultStatus(outcome.faults[index]);
     job.Finish(values.ok() ? job.request->TakeReply(outcome.timing) : values);
   }
 }

@@ -8,8 +8,9 @@
 #include <shared_mutex>
 #include <span>
 #include <thread>
-#include <unordered_map>
 #include <vector>
+
+#include <absl/container/flat_hash_map.h>
 
 #include "server/batching/batch_queue.h"
 #include "server/engine/admission.h"
@@ -40,6 +41,12 @@ struct Urgency {
   bool may_run_at_once = false;
 };
 
+struct Submission {
+  std::unique_ptr<Request> request;
+  Urgency urgency;
+  OnReply on_reply;
+};
+
 // Runs requests on one device, for any number of front ends. A request is planned, admitted,
 // filled by its front end and submitted. Thread-safe.
 class Engine {
@@ -50,18 +57,23 @@ class Engine {
   // Finishes what is queued, then waits until every request and reply has been let go.
   ~Engine();
 
-  absl::StatusOr<Plan> PlanFor(std::string_view op, const ByName<TensorSpec>& inputs,
-                               const ByName<AttributeValue>& attributes,
-                               std::span<const std::string> outputs) const;
+  absl::StatusOr<SharedPlan> PlanFor(std::string_view op, const ByName<TensorSpec>& inputs,
+                                     const ByName<AttributeValue>& attributes,
+                                     std::span<const std::string> outputs);
 
-  // See Admission::Admit.
-  absl::StatusOr<std::unique_ptr<Request>> Admit(Plan plan, const ByName<CacheRef>& refs,
-                                                 const RegionRefs& regions = {}) {
-    return admission_.Admit(std::move(plan), refs, regions);
+  // See Admission::Admit. This and Submit take requests that came together in one call, since
+  // passing a lock between cores costs as much as a small request does.
+  std::vector<Admitted> Admit(std::span<const Application> applications) {
+    return admission_.Admit(applications);
   }
 
-  // Queues a filled request. If that succeeds, `on_reply` is called once, from an engine thread
-  // that it should not block, or from Cancel, or as `urgency` allows from this call.
+  // Queues filled requests. For each that gets a ticket, `on_reply` is called once, from an engine
+  // thread that it should not block, or from Cancel, or as its urgency allows from this call.
+  std::vector<absl::StatusOr<Ticket>> Submit(std::vector<Submission> submissions);
+
+  Admitted Admit(const Application& application) {
+    return std::move(Admit({&application, 1}).front());
+  }
   absl::StatusOr<Ticket> Submit(std::unique_ptr<Request> request, Urgency urgency,
                                 OnReply on_reply);
 
@@ -103,6 +115,10 @@ class Engine {
          const EngineOptions& options, std::unique_ptr<Stream> weights_stream,
          std::unique_ptr<Stream> probe_stream);
 
+  // These two need the lock.
+  Ticket Enqueue(Submission submission, absl::Time now);
+  bool CanRunAtOnce() const;
+
   void Serve(Worker worker);
   // Ends the requests that have expired and takes the next batch, releasing `lock`.
   std::vector<Job> NextBatch(std::unique_lock<std::mutex> lock, bool small_only);
@@ -122,6 +138,7 @@ class Engine {
   Observer& observer_;
   const MemoryLimits limits_;
   const double max_work_;
+  LruCache<Kernel> kernels_;  // By plan key. A kernel that has run holds its library handles.
   Admission admission_;
   PackedWeights weights_;
   std::optional<Lane> callers_lane_;  // On a GPU, for a Submit that finds nothing running.
@@ -130,8 +147,8 @@ class Engine {
   mutable std::mutex mutex_;  // Guards the members down to `stopping_`.
   std::condition_variable wake_;
   BatchQueue queue_;
-  std::unordered_map<Ticket, Job> jobs_;
-  std::unordered_map<Ticket, absl::StatusCode> running_huge_;  // Not OK once cancelled.
+  absl::flat_hash_map<Ticket, Job> jobs_;
+  absl::flat_hash_map<Ticket, absl::StatusCode> running_huge_;  // Not OK once cancelled.
   bool stopping_ = false;
 
   std::atomic<int> running_ = 0;  // Threads that have taken a batch. It rises under the lock.

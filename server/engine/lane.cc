@@ -20,8 +20,8 @@ struct Lane::Work {
   }
 
   void MirrorTensors(const Request& request) {
-    mirror.Add(request.input_block, DeviceMirror::kUp);
-    mirror.Add(request.output_block->buffer, DeviceMirror::kDown);
+    mirror.Add(request.input_room.block->buffer, request.input_room.bytes, DeviceMirror::kUp);
+    mirror.Add(request.output_room.block->buffer, request.output_room.bytes, DeviceMirror::kDown);
     for (size_t index = 0; index < request.inputs.size(); ++index) {
       const Request::Input& input = request.inputs[index];
       if (input.cacheable && Reads(request, index)) mirror.Add(*input.cacheable, DeviceMirror::kUp);
@@ -34,7 +34,7 @@ struct Lane::Work {
   }
 
   Item ItemFor(const Request& request) const {
-    Item item{.problem = &request.plan.problem};
+    Item item{.problem = &request.plan->problem};
     for (size_t index = 0; index < request.inputs.size(); ++index) {
       item.inputs.push_back(Reads(request, index) ? OnDevice(request.inputs[index].bytes,
                                                              request.placement.inputs[index])
@@ -84,10 +84,10 @@ absl::StatusOr<Lane::Outcome> Lane::Run(std::span<const Request* const> batch, c
 absl::Status Lane::Allocate(Work& work) {
   ABSL_RETURN_IF_ERROR(FindWeights(work));
   for (const Request* request : work.batch) {
-    work.problems.push_back(&request->plan.problem);
+    work.problems.push_back(&request->plan->problem);
     work.MirrorTensors(*request);
   }
-  if (work.leader().plan.op->describe_fault != nullptr) {
+  if (work.leader().plan->op->describe_fault != nullptr) {
     ABSL_ASSIGN_OR_RETURN(work.faults, device_.AllocateHost(work.batch.size() * sizeof(uint64_t)));
     std::fill_n(work.host_faults(), work.batch.size(), 0);
     work.mirror.Add(work.faults, DeviceMirror::kBoth);
@@ -95,7 +95,7 @@ absl::Status Lane::Allocate(Work& work) {
   ABSL_RETURN_IF_ERROR(work.mirror.Allocate());
   for (const Request* request : work.batch) work.items.push_back(work.ItemFor(*request));
 
-  ABSL_ASSIGN_OR_RETURN(work.launch, work.leader().kernel->Prepare(work.problems));
+  ABSL_ASSIGN_OR_RETURN(work.launch, work.leader().plan->kernel->Prepare(work.problems));
   const int64_t needed = work.launch->scratch_bytes() + work.leader().batch_bytes();
   if (needed > pool_bytes_) {
     return absl::OutOfRangeError(absl::StrCat("with its scratch memory the request needs ", needed,
@@ -107,7 +107,7 @@ absl::Status Lane::Allocate(Work& work) {
 
 absl::Status Lane::FindWeights(Work& work) {
   const Request& leader = work.leader();
-  const int64_t bytes = leader.kernel->packed_bytes();
+  const int64_t bytes = leader.plan->kernel->packed_bytes();
   if (bytes == 0) return absl::OkStatus();
   if (!leader.batch_key.empty()) work.packed = weights_.Find(leader.batch_key);
   work.packs = work.packed == nullptr;
@@ -124,7 +124,7 @@ absl::Status Lane::Enqueue(Work& work, const Pause& pause) {
   ABSL_RETURN_IF_ERROR(work.mirror.Copy(DeviceMirror::kUp));
   ABSL_RETURN_IF_ERROR(stream.Record(*marks_[1]));
   if (work.packs) {
-    ABSL_RETURN_IF_ERROR(work.leader().kernel->Pack(work.items.front(), packed, stream));
+    ABSL_RETURN_IF_ERROR(work.leader().plan->kernel->Pack(work.items.front(), packed, stream));
   }
   ABSL_RETURN_IF_ERROR(RunSlices(*work.launch, {work.items, packed, work.scratch.data()}, pause));
   ABSL_RETURN_IF_ERROR(stream.Record(*marks_[2]));
@@ -148,7 +148,7 @@ absl::Status Lane::RunSlices(const Launch& launch, const LaunchMemory& memory, c
 absl::StatusOr<Lane::Outcome> Lane::Collect(const Work& work) const {
   const int size = std::ssize(work.batch);
   Outcome outcome{.timing = {.batch_size = size},
-                  .report = {.op = work.leader().plan.op,
+                  .report = {.op = work.leader().plan->op,
                              .size = size,
                              .uploaded_bytes = work.mirror.bytes(DeviceMirror::kUp),
                              .downloaded_bytes = work.mirror.bytes(DeviceMirror::kDown)},

@@ -12,7 +12,7 @@ bool IsComplete(const Request::Input& input) { return input.received == std::ssi
 absl::Status WrongSize(const Request& request, int index, int64_t bytes) {
   return InvalidArgument(request.schema().name, ": input '", request.schema().inputs[index].name,
                          "' has ", bytes, " bytes, expected ", request.inputs[index].bytes.size(),
-                         " for ", *request.plan.problem.inputs[index]);
+                         " for ", *request.plan->problem.inputs[index]);
 }
 
 absl::Status About(const OpSchema& schema, std::string_view role, std::string_view tensor,
@@ -23,10 +23,16 @@ absl::Status About(const OpSchema& schema, std::string_view role, std::string_vi
 
 }  // namespace
 
+int64_t Reply::bytes() const {
+  int64_t total = 0;
+  for (const Output& output : outputs) total += std::ssize(output.bytes);
+  return total;
+}
+
 absl::StatusOr<std::span<std::byte>> Request::Receive(std::string_view input, int64_t bytes) {
   const auto& entries = schema().inputs;
   const int index = std::ranges::find(entries, input, &TensorSchema::name) - entries.begin();
-  if (index == std::ssize(entries) || !plan.problem.inputs[index]) {
+  if (index == std::ssize(entries) || !plan->problem.inputs[index]) {
     return InvalidArgument("the request has no input ", Quote(input));
   }
   Input& target = inputs[index];
@@ -45,9 +51,9 @@ absl::Status Request::CheckComplete() const {
 }
 
 int64_t Request::batch_bytes() const {
-  int64_t bytes = TotalBytes(plan.problem.outputs);
+  int64_t bytes = TotalBytes(plan->problem.outputs);
   for (size_t index = 0; index < inputs.size(); ++index) {
-    if (!schema().inputs[index].weight) bytes += TotalBytes({&plan.problem.inputs[index], 1});
+    if (!schema().inputs[index].weight) bytes += TotalBytes({&plan->problem.inputs[index], 1});
   }
   return bytes;
 }
@@ -63,9 +69,9 @@ absl::Status Request::ReadRegions() {
 }
 
 absl::StatusOr<Reply> Request::TakeReply(const Timing& timing) {
-  Reply reply{.outputs = {}, .memory = std::move(output_block), .timing = timing};
+  Reply reply{.outputs = {}, .memory = std::move(output_room.block), .timing = timing};
   for (size_t index = 0; index < outputs.size(); ++index) {
-    const std::optional<TensorSpec>& spec = plan.problem.outputs[index];
+    const std::optional<TensorSpec>& spec = plan->problem.outputs[index];
     if (!spec) continue;
     const RegionRef& place = placement.outputs[index];
     Reply::Output output{schema().outputs[index].name, *spec, outputs[index],
@@ -78,6 +84,29 @@ absl::StatusOr<Reply> Request::TakeReply(const Timing& timing) {
     reply.outputs.push_back(std::move(output));
   }
   return reply;
+}
+
+// The elements of the forward pass's outputs, times what each costs: by default a multiply-add for
+// every element in one row of the largest weight.
+double WorkOf(const Plan& plan) {
+  int64_t elements = 0;
+  for (const std::optional<TensorSpec>& spec : plan.problem.outputs) {
+    elements += spec ? spec->elements() : 0;
+  }
+  int64_t row = 1;
+  for (size_t index = 0; index < plan.problem.inputs.size(); ++index) {
+    const std::optional<TensorSpec>& spec = plan.problem.inputs[index];
+    const TensorSchema& input = plan.op->schema.inputs[index];
+    if (!spec) continue;
+    if (input.name == "grad_output") elements = spec->elements();
+    if (input.weight && spec->elements() > 1) {
+      row = std::max(row, spec->elements() / spec->shape.front());
+    }
+  }
+  const auto samples = plan.op->samples_per_output;
+  constexpr double kCorners = 4;
+  return static_cast<double>(elements) *
+         (samples == nullptr ? static_cast<double>(row) : kCorners * samples(plan.problem));
 }
 
 int64_t TotalBytes(std::span<const std::optional<TensorSpec>> specs) {

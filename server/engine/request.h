@@ -9,6 +9,7 @@
 #include <string_view>
 #include <vector>
 
+#include <absl/container/inlined_vector.h>
 #include <absl/functional/any_invocable.h>
 #include <absl/status/statusor.h>
 
@@ -29,27 +30,43 @@ struct Reply {
     bool in_region = false;  // It is where the request asked, and `bytes` is empty.
   };
 
-  std::vector<Output> outputs;  // In schema order.
+  int64_t bytes() const;
+
+  absl::InlinedVector<Output, 1> outputs;  // In schema order.
   std::shared_ptr<const void> memory;
   Timing timing;
 };
 
 using OnReply = absl::AnyInvocable<void(absl::StatusOr<Reply>)>;
 
+// Requests that are alike can have the same one.
+using SharedPlan = std::shared_ptr<const Plan>;
+
+// Host memory and its part of the budget. Small requests that come together share theirs.
+struct HostBlock {
+  Budget::Share share;
+  Buffer buffer = {};
+};
+
 // An admitted request, with the host memory for its inputs and outputs. Made by Admission.
 struct Request {
   struct Input {
+    void Use(std::shared_ptr<const Buffer> buffer) {
+      bytes = {buffer->data(), static_cast<size_t>(buffer->size())};
+      cacheable = std::move(buffer);
+    }
+
     std::span<std::byte> bytes = {};  // Empty for one in a CUDA region.
     int64_t received = 0;
     std::optional<Digest> digest = std::nullopt;
     bool verified = false;  // The bytes are known to have that digest.
-    // Holds an input with a digest, which may outlive the request. Others are in `input_block`.
+    // Holds an input with a digest, which may outlive the request. Others are in `input_room`.
     std::shared_ptr<const Buffer> cacheable = nullptr;
   };
 
-  struct OutputBlock {
-    Budget::Share share;
-    Buffer buffer = {};
+  struct Room {
+    std::shared_ptr<const HostBlock> block;
+    std::span<std::byte> bytes;
   };
 
   // The place for the next `bytes` of an input, which the caller then fills.
@@ -69,21 +86,21 @@ struct Request {
   // Gives up the outputs, once they are computed, and copies those for system regions there.
   absl::StatusOr<Reply> TakeReply(const Timing& timing);
 
-  const OpSchema& schema() const { return plan.op->schema; }
+  const OpSchema& schema() const { return plan->op->schema; }
 
-  Budget::Share share;  // For all but the outputs. It comes first so that it ends last.
-  Plan plan;            // Its kernel has moved to `kernel`.
-  std::shared_ptr<const Kernel> kernel = nullptr;
-  double work = 0;  // In multiply-adds.
-  Placement placement = {};
-  std::vector<Input> inputs = {};                  // In schema order.
-  std::vector<std::span<std::byte>> outputs = {};  // In schema order.
-  Buffer input_block = {};
-  std::shared_ptr<OutputBlock> output_block = nullptr;
+  Room input_room;  // Its share is for all but the outputs. It comes first so that it ends last.
+  Room output_room;
+  SharedPlan plan;
+  Placement placement;
+  std::vector<Input> inputs;                                  // In schema order.
+  absl::InlinedVector<std::span<std::byte>, 2> outputs = {};  // In schema order.
 
   // Equal for requests that can share packed weights and a launch; empty if it can share neither.
   std::string batch_key = {};
 };
+
+// The multiply-adds that a plan may take, whatever its tensors hold.
+double WorkOf(const Plan& plan);
 
 // The size of the tensors that are present.
 int64_t TotalBytes(std::span<const std::optional<TensorSpec>> specs);

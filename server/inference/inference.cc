@@ -36,7 +36,7 @@ std::shared_ptr<Call> StartFromCache(Frontend& frontend, const Call::Terms& term
   // A miss is found on admission, before Start returns.
   const auto missed = std::make_shared<bool>(false);
   const auto call = std::make_shared<Call>(
-      frontend, terms, [missed, on_result](const absl::StatusOr<v1::RunResponse>& result) {
+      frontend, terms, [missed, on_result](const absl::StatusOr<Reply>& result) {
         if (absl::IsFailedPrecondition(result.status())) {
           *missed = true;
         } else {
@@ -57,7 +57,7 @@ std::shared_ptr<Call> StartInference(Context& context, absl::Cord message, Call:
   absl::StatusOr<v1::RunRequest> native = [&]() -> absl::StatusOr<v1::RunRequest> {
     ABSL_RETURN_IF_ERROR(ParseRequest(std::move(message), request));
     ABSL_ASSIGN_OR_RETURN(op, FindModel(request.head.model_name(), request.head.model_version()));
-    if (context.draining.stop_requested()) return ShuttingDown();
+    if (context.frontend.draining.stop_requested()) return ShuttingDown();
     absl::StatusOr<v1::RunRequest> translated = ToNative(request);
     return translated.ok() ? std::move(translated)
                            : WithContext(op->schema.name, translated.status());
@@ -68,11 +68,10 @@ std::shared_ptr<Call> StartInference(Context& context, absl::Cord message, Call:
     absl::StrAppend(&terms.id, "/", id.substr(0, kMaxRequestIdLength));
   }
   const auto on_result = [&context, op, arrival, id = std::string(request.head.id()),
-                          on_answer =
-                              std::move(on_answer)](const absl::StatusOr<v1::RunResponse>& result) {
+                          on_answer = std::move(on_answer)](const absl::StatusOr<Reply>& result) {
     if (op != nullptr) context.statistics.Add(*op, arrival, result);
-    const v1::RunResponse& response = result.ok() ? *result : v1::RunResponse::default_instance();
-    on_answer({result.status(), EncodeResponse(op ? op->schema.name : "", id, response)});
+    on_answer(
+        {result.status(), EncodeResponse(op ? op->schema.name : "", id, result.value_or(Reply()))});
   };
   if (native.ok() && NameWeights(op->schema, *native)) {
     if (auto call = StartFromCache(context.frontend, terms, *native, on_result)) return call;

@@ -3,7 +3,6 @@
 #include <atomic>
 #include <functional>
 #include <memory>
-#include <stop_token>
 
 #include <absl/strings/cord.h>
 
@@ -17,8 +16,6 @@ namespace deformd::server::oip {
 struct Context {
   Statistics statistics = {};
   std::atomic<bool> ready = true;
-  std::stop_source draining = {};
-  std::atomic<int> open_streams = 0;
   Frontend frontend;  // Last, so that its alarms end first.
 };
 

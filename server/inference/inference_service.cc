@@ -6,8 +6,10 @@
 #include <grpcpp/impl/server_callback_handlers.h>
 
 #include "proto/convert.h"
+#include "server/inference/infer_stream.h"
 #include "server/inference/queries.h"
-#include "server/inference/reactors.h"
+#include "server/inference/wire.h"
+#include "server/rpc/unary_call.h"
 
 namespace deformd::server {
 namespace {
@@ -16,6 +18,15 @@ using grpc::ByteBuffer;
 using grpc::CallbackServerContext;
 using grpc::internal::RpcMethod;
 
+std::shared_ptr<Call> StartInfer(oip::Context& context, ByteBuffer& message, Call::Terms terms,
+                                 Respond respond) {
+  return oip::StartInference(context, oip::TakeCord(message), std::move(terms),
+                             [respond = std::move(respond)](const oip::Answer& answer) {
+                               answer.status.ok() ? respond(oip::ToByteBuffer(answer.response))
+                                                  : respond(answer.status);
+                             });
+}
+
 // It adds its methods as generated code does, but from a list, and all of them take bytes.
 class ListedService final : public InferenceService {
  public:
@@ -23,30 +34,29 @@ class ListedService final : public InferenceService {
       : context_{
             .frontend = {native.engine, native.max_message_bytes, native.max_streams,
                          native.stall_timeout, native.max_stream_age,
-                         RegionRegistry(native.engine.device().info(), native.regions.options())}} {
-    for (const oip::Query& query : oip::Queries()) {
-      AddUnary(query.method, [this, query](auto& rpc, ByteBuffer& request, ByteBuffer& response) {
-        grpc::ServerUnaryReactor* const reactor = rpc.DefaultReactor();
-        reactor->Finish(ToGrpc(query.serve(context_, request, response)));
-        return reactor;
-      });
-    }
-    AddUnary("ModelInfer", std::bind_front(oip::StartInfer, std::ref(context_)));
+                         RegionRegistry(native.engine.device().info(), native.regions.options()),
+                         native.gatherings, native.draining}} {
+    for (const oip::Query& query : oip::Queries()) AddQuery(query);
+    Add("ModelInfer", RpcMethod::CLIENT_STREAMING,
+        NewUnaryHandler(context_.frontend, std::bind_front(StartInfer, std::ref(context_))));
     Add("ModelStreamInfer", RpcMethod::BIDI_STREAMING,
         new grpc::internal::CallbackBidiHandler<ByteBuffer, ByteBuffer>(
             [this](CallbackServerContext* rpc) { return oip::StartStreamInfer(context_, *rpc); }));
   }
 
   void SetUnready() override { context_.ready = false; }
-  void Drain() override { context_.draining.request_stop(); }
 
  private:
-  void AddUnary(std::string_view method, const auto& start) {
-    // The request is emptied, or gRPC would keep its bytes until the call ends.
-    Add(method, RpcMethod::NORMAL_RPC,
+  void AddQuery(const oip::Query& query) {
+    Add(query.method, RpcMethod::NORMAL_RPC,
         new grpc::internal::CallbackUnaryHandler<ByteBuffer, ByteBuffer>(
-            [start](CallbackServerContext* rpc, const ByteBuffer* request, ByteBuffer* response) {
-              return start(*rpc, *const_cast<ByteBuffer*>(request), *response);
+            [this, query](CallbackServerContext* rpc, const ByteBuffer* request,
+                          ByteBuffer* response) {
+              grpc::ServerUnaryReactor* const reactor = rpc->DefaultReactor();
+              // Parsing empties the request.
+              reactor->Finish(
+                  ToGrpc(query.serve(context_, *const_cast<ByteBuffer*>(request), *response)));
+              return reactor;
             }));
   }
 

@@ -15,9 +15,6 @@ class InferenceService : public grpc::Service {
   static std::unique_ptr<InferenceService> Create(const Frontend& native);
 
   virtual void SetUnready() = 0;
-
-  // Refuses new requests, and ends each stream once its others are answered.
-  virtual void Drain() = 0;
 };
 
 }  // namespace deformd::server

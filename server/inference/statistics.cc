@@ -4,7 +4,6 @@
 
 #include <absl/time/clock.h>
 
-#include "proto/convert.h"
 #include "server/inference/models.h"
 
 namespace deformd::server::oip {
@@ -17,8 +16,7 @@ void Count(absl::Duration time, inference::StatisticDuration& total) {
 
 }  // namespace
 
-void Statistics::Add(const Operator& op, absl::Time arrival,
-                     const absl::StatusOr<v1::RunResponse>& result) {
+void Statistics::Add(const Operator& op, absl::Time arrival, const absl::StatusOr<Reply>& result) {
   const absl::Time now = absl::Now();
   const std::scoped_lock lock(mutex_);
   auto& [statistics, launches] = totals_[&op];
@@ -27,12 +25,12 @@ void Statistics::Add(const Operator& op, absl::Time arrival,
   Count(now - arrival, result.ok() ? *phases.mutable_success() : *phases.mutable_fail());
   if (!result.ok()) return;
 
-  const v1::Timing& timing = result->timing();
-  Count(FromProto(timing.queue()), *phases.mutable_queue());
-  Count(FromProto(timing.upload()), *phases.mutable_compute_input());
-  Count(FromProto(timing.compute()), *phases.mutable_compute_infer());
-  Count(FromProto(timing.download()), *phases.mutable_compute_output());
-  launches += 1.0 / timing.batch_size();
+  const Timing& timing = result->timing;
+  Count(timing.queue, *phases.mutable_queue());
+  Count(timing.upload, *phases.mutable_compute_input());
+  Count(timing.compute, *phases.mutable_compute_infer());
+  Count(timing.download, *phases.mutable_compute_output());
+  launches += 1.0 / timing.batch_size;
   statistics.set_inference_count(phases.success().count());
   statistics.set_execution_count(std::llround(launches));
 }

@@ -6,16 +6,15 @@
 #include <absl/status/statusor.h>
 #include <absl/time/time.h>
 
-#include "deformd/v1/deformd.pb.h"
 #include "inference/inference.pb.h"
-#include "kernels/ops/operator.h"
+#include "server/engine/request.h"
 
 namespace deformd::server::oip {
 
 // Each model's totals over the requests of this protocol. Thread-safe.
 class Statistics {
  public:
-  void Add(const Operator& op, absl::Time arrival, const absl::StatusOr<v1::RunResponse>& result);
+  void Add(const Operator& op, absl::Time arrival, const absl::StatusOr<Reply>& result);
 
   inference::ModelStatistics Of(const Operator& op) const;
 

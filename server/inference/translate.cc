@@ -182,22 +182,21 @@ absl::Duration TimeoutOf(const ModelInferRequest& head) {
   return microseconds > 0 ? absl::Microseconds(microseconds) : absl::InfiniteDuration();
 }
 
-absl::Cord EncodeResponse(std::string_view model, std::string_view id,
-                          const v1::RunResponse& response) {
+absl::Cord EncodeResponse(std::string_view model, std::string_view id, const Reply& reply) {
   inference::ModelInferResponse head;
   head.set_model_name(model);
   head.set_model_version(kModelVersion);
   head.set_id(id);
-  for (const v1::Tensor& tensor : response.outputs()) {
+  for (const Reply::Output& tensor : reply.outputs) {
     auto& output = *head.add_outputs();
-    output.set_name(tensor.name());
-    output.set_datatype(DatatypeName(*FromProto(tensor.dtype())));
-    *output.mutable_shape() = tensor.shape();
+    output.set_name(tensor.name);
+    output.set_datatype(DatatypeName(tensor.spec.dtype));
+    output.mutable_shape()->Assign(tensor.spec.shape.begin(), tensor.spec.shape.end());
   }
   absl::Cord message(head.SerializeAsString());
-  for (const v1::Tensor& tensor : response.outputs()) {
-    AppendField(inference::ModelInferResponse::kRawOutputContentsFieldNumber, tensor.data(),
-                message);
+  for (const Reply::Output& tensor : reply.outputs) {
+    AppendField(inference::ModelInferResponse::kRawOutputContentsFieldNumber,
+                ShareAsCord(tensor.bytes, reply.memory), message);
   }
   return message;
 }

@@ -11,6 +11,7 @@
 
 #include "deformd/v1/deformd.pb.h"
 #include "inference/inference.pb.h"
+#include "server/engine/request.h"
 
 namespace deformd::server::oip {
 
@@ -30,8 +31,7 @@ absl::StatusOr<v1::RunRequest> ToNative(const InferRequest& request);
 absl::Duration TimeoutOf(const inference::ModelInferRequest& head);
 
 // An encoded ModelInferResponse.
-absl::Cord EncodeResponse(std::string_view model, std::string_view id,
-                          const v1::RunResponse& response);
+absl::Cord EncodeResponse(std::string_view model, std::string_view id, const Reply& reply);
 
 // An encoded ModelStreamInferResponse around one.
 absl::Cord EncodeStreamResponse(const absl::Status& status, const absl::Cord& response);

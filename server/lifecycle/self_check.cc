@@ -15,9 +15,9 @@ namespace {
 constexpr double kSlack = 4;
 
 absl::StatusOr<Reply> Run(Engine& engine, const HostRequest& sample) {
-  ABSL_ASSIGN_OR_RETURN(Plan plan,
+  ABSL_ASSIGN_OR_RETURN(const SharedPlan plan,
                         engine.PlanFor(sample.op, SpecsOf(sample.inputs), sample.attributes, {}));
-  ABSL_ASSIGN_OR_RETURN(std::unique_ptr<Request> request, engine.Admit(std::move(plan), {}));
+  ABSL_ASSIGN_OR_RETURN(std::unique_ptr<Request> request, engine.Admit({plan}));
   for (const auto& [name, tensor] : sample.inputs) {
     ABSL_ASSIGN_OR_RETURN(const auto target, request->Receive(name, tensor.spec().bytes()));
     std::ranges::copy(tensor.bytes(), target.begin());

@@ -3,30 +3,78 @@
 #include "kernels/core/error.h"
 #include "kernels/ops/registry.h"
 #include "proto/convert.h"
-#include "server/rpc/messages.h"
 
 namespace deformd::server {
 namespace {
-
-// More than a response's names, shapes and timing can take.
-constexpr int64_t kEnvelopeBytes = 4 << 10;
 
 // A sender of less than this in a stall timeout has stalled, so a trickle cannot hold memory.
 constexpr int64_t kProgressBytes = 64 << 10;
 
 }  // namespace
 
-void Call::Start(const v1::RunRequest& message) {
-  Advance([&] { return Admit(message); });
+// Gathers complete requests, to queue them in one go.
+class Call::Submitter {
+ public:
+  explicit Submitter(size_t most) {
+    calls_.reserve(most);
+    submissions_.reserve(most);
+  }
+
+  // With the call's lock held.
+  void Add(Call& call) {
+    calls_.push_back(&call);
+    submissions_.emplace_back(
+        std::move(call.arriving_),
+        Urgency{call.priority_, call.terms_.deadline, /*may_run_at_once=*/!call.terms_.streamed},
+        [self = call.shared_from_this()](absl::StatusOr<Reply> reply) {
+          self->Finish(std::move(reply));
+        });
+  }
+
+  void Submit(Engine& engine) && {
+    if (calls_.empty()) return;
+    const std::vector<absl::StatusOr<Ticket>> tickets = engine.Submit(std::move(submissions_));
+    for (size_t index = 0; index < calls_.size(); ++index) calls_[index]->Track(tickets[index]);
+  }
+
+ private:
+  std::vector<Call*> calls_;
+  std::vector<Submission> submissions_;
+};
+
+void Call::StartAll(std::span<const Opening> openings) {
+  if (openings.empty()) return;
+  Frontend& frontend = openings.front().call->frontend_;
+  Planner planner(frontend);
+  std::vector<const Opening*> planned;
+  std::vector<Application> applications;
+  planned.reserve(openings.size());
+  applications.reserve(openings.size());
+  for (const Opening& opening : openings) {
+    if (auto application = opening.call->Apply(*opening.message, planner); application.ok()) {
+      planned.push_back(&opening);
+      applications.push_back(*std::move(application));
+    } else {
+      opening.call->Abort(application.status());
+    }
+  }
+  std::vector<Admitted> requests = frontend.engine.Admit(applications);
+  applications.clear();  // They hold regions, which must end with their requests.
+  Submitter submitter(planned.size());
+  for (size_t index = 0; index < planned.size(); ++index) {
+    const auto& [call, message] = *planned[index];
+    call->Advance([&] { return call->Accept(*message, std::move(requests[index])); }, submitter);
+  }
+  std::move(submitter).Submit(frontend.engine);
 }
 
 void Call::Append(const v1::Chunk& chunk) {
   Advance([&]() -> absl::Status {
-    if (chunk.tensor() < 0 || chunk.tensor() >= std::ssize(input_names_)) {
+    if (chunk.tensor() < 0 || chunk.tensor() >= std::ssize(inputs_)) {
       return InvalidArgument("a chunk is for tensor ", chunk.tensor(), ", expected 0 to ",
-                             std::ssize(input_names_) - 1);
+                             std::ssize(inputs_) - 1);
     }
-    return Receive(input_names_[chunk.tensor()], chunk.data());
+    return Receive(op_.load()->schema.inputs[inputs_[chunk.tensor()]].name, chunk.data());
   });
 }
 
@@ -36,7 +84,7 @@ void Call::EndInput() {
 
 void Call::Abort(const absl::Status& reason) {
   std::unique_lock lock(mutex_);
-  aborted_ = true;
+  aborted_.Update(reason);
   arriving_.reset();
   const std::optional<Ticket> ticket = ticket_;
   lock.unlock();
@@ -44,46 +92,37 @@ void Call::Abort(const absl::Status& reason) {
   Finish(reason);
 }
 
-void Call::Advance(absl::FunctionRef<absl::Status()> step) {
+void Call::Advance(absl::FunctionRef<absl::Status()> step, Submitter& submitter) {
   std::unique_lock lock(mutex_);
-  if (aborted_) return;
-  absl::Status status = step();
-  if (status.ok() && arriving_ && arriving_->complete()) status = Submit();
+  if (!aborted_.ok()) return;
+  const absl::Status status = step();
+  if (status.ok() && arriving_ && arriving_->complete()) submitter.Add(*this);
   lock.unlock();
   if (!status.ok()) Abort(status);
 }
 
-absl::Status Call::Admit(const v1::RunRequest& message) {
+void Call::Advance(absl::FunctionRef<absl::Status()> step) {
+  Submitter submitter(0);
+  Advance(step, submitter);
+  std::move(submitter).Submit(frontend_.engine);
+}
+
+absl::StatusOr<Application> Call::Apply(const v1::RunRequest& message, Planner& planner) {
   ABSL_ASSIGN_OR_RETURN(op_, FindOperator(message.op()));
-  const absl::StatusOr<RequestHead> head =
-      DecodeRequest(message, terms_.streamed, frontend_.regions);
-  ABSL_RETURN_IF_ERROR(WithContext(message.op(), head.status()));
-  ABSL_ASSIGN_OR_RETURN(Plan plan, frontend_.engine.PlanFor(message.op(), head->inputs,
-                                                            head->attributes, head->outputs));
-  ABSL_RETURN_IF_ERROR(CheckResultFits(plan, head->regions));
-  ABSL_ASSIGN_OR_RETURN(arriving_,
-                        frontend_.engine.Admit(std::move(plan), head->cache_refs, head->regions));
-  priority_ = head->priority;
+  return planner.Apply(message, terms_.streamed);
+}
+
+absl::Status Call::Accept(const v1::RunRequest& message, Admitted request) {
+  ABSL_ASSIGN_OR_RETURN(arriving_, std::move(request));
+  if (message.priority() == v1::PRIORITY_HIGH) priority_ = Priority::kHigh;
+  const std::vector<TensorSchema>& schema = arriving_->schema().inputs;
   for (const v1::Tensor& tensor : message.inputs()) {
-    input_names_.emplace_back(tensor.name());
+    inputs_.push_back(std::ranges::find(schema, tensor.name(), &TensorSchema::name) -
+                      schema.begin());
     ABSL_RETURN_IF_ERROR(Receive(tensor.name(), tensor.data()));
   }
   last_progress_ = absl::Now();
   return terms_.streamed ? Watch() : absl::OkStatus();
-}
-
-absl::Status Call::CheckResultFits(const Plan& plan, const RegionRefs& regions) const {
-  if (terms_.streamed) return absl::OkStatus();
-  int64_t bytes = 0;
-  for (size_t index = 0; index < plan.problem.outputs.size(); ++index) {
-    if (regions.outputs.contains(plan.op->schema.outputs[index].name)) continue;
-    bytes += TotalBytes({&plan.problem.outputs[index], 1});
-  }
-  const int64_t limit = frontend_.max_message_bytes - kEnvelopeBytes;
-  if (bytes <= limit) return absl::OkStatus();
-  return absl::OutOfRangeError(absl::StrCat(plan.op->schema.name, ": the outputs hold ", bytes,
-                                            " bytes, expected at most ", limit,
-                                            " in one message; use the Stream call"));
 }
 
 absl::Status Call::Receive(std::string_view input, const absl::Cord& data) {
@@ -96,13 +135,13 @@ absl::Status Call::Receive(std::string_view input, const absl::Cord& data) {
   return absl::OkStatus();
 }
 
-absl::Status Call::Submit() {
-  ABSL_ASSIGN_OR_RETURN(
-      ticket_,
-      frontend_.engine.Submit(std::move(arriving_),
-                              {priority_, terms_.deadline, /*may_run_at_once=*/!terms_.streamed},
-                              std::bind_front(&Call::Finish, shared_from_this())));
-  return absl::OkStatus();
+void Call::Track(const absl::StatusOr<Ticket>& ticket) {
+  std::unique_lock lock(mutex_);
+  if (ticket.ok()) ticket_ = *ticket;
+  // An abort may have come while the request was on its way to the queue.
+  const absl::Status failure = ticket.ok() ? aborted_ : ticket.status();
+  lock.unlock();
+  if (!failure.ok()) Abort(failure);
 }
 
 absl::Status Call::Watch() {
@@ -124,22 +163,19 @@ absl::Status Call::Watch() {
 
 void Call::Finish(absl::StatusOr<Reply> reply) {
   if (finished_.exchange(true)) return;
+  if (absl::Status busy = reply.status(); absl::IsResourceExhausted(busy)) {
+    SetRetryHint(frontend_.engine.RetryAfter(), busy);
+    reply = busy;
+  }
   RequestReport report{op_,       reply.status().code(),   {}, received_bytes_, 0,
                        terms_.id, reply.status().message()};
-  absl::StatusOr<v1::RunResponse> result;
   if (reply.ok()) {
     reply->timing.total = absl::Now() - arrival_;
     report.timing = reply->timing;
-    for (const Reply::Output& output : reply->outputs)
-      report.sent_bytes += std::ssize(output.bytes);
-    result = EncodeReply(*reply);
-  } else {
-    absl::Status failure = reply.status();
-    if (absl::IsResourceExhausted(failure)) SetRetryHint(frontend_.engine.RetryAfter(), failure);
-    result = failure;
+    report.sent_bytes = reply->bytes();
   }
   frontend_.engine.observer().OnRequest(report);
-  std::exchange(on_result_, nullptr)(std::move(result));
+  std::exchange(on_result_, nullptr)(std::move(reply));
 }
 
 }  // namespace deformd::server

@@ -4,11 +4,15 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
+#include <absl/container/inlined_vector.h>
+
 #include "deformd/v1/deformd.pb.h"
 #include "server/rpc/frontend.h"
+#include "server/rpc/planner.h"
 
 namespace deformd::server {
 
@@ -16,8 +20,6 @@ namespace deformd::server {
 // through shared pointers.
 class Call : public std::enable_shared_from_this<Call> {
  public:
-  using OnResult = absl::AnyInvocable<void(absl::StatusOr<v1::RunResponse>)>;
-
   struct Terms {
     absl::Time deadline = absl::InfiniteFuture();  // The call's owner aborts it then.
     // If not, the request and the result are one message each.
@@ -25,13 +27,21 @@ class Call : public std::enable_shared_from_this<Call> {
     std::string id = {};  // For the log.
   };
 
+  struct Opening {
+    std::shared_ptr<Call> call;
+    const v1::RunRequest* message;
+  };
+
   // `on_result` is called once, on any thread, and perhaps from within the methods below.
-  Call(Frontend& frontend, Terms terms, OnResult on_result)
+  Call(Frontend& frontend, Terms terms, OnReply on_result)
       : frontend_(frontend), terms_(std::move(terms)), on_result_(std::move(on_result)) {}
 
   // The request runs as soon as these have brought all of its bytes.
-  void Start(const v1::RunRequest& message);
+  void Start(const v1::RunRequest& message) { StartAll({{{shared_from_this(), &message}}}); }
   void Append(const v1::Chunk& chunk);
+
+  // Starts calls of one front end together, which costs far less than one by one.
+  static void StartAll(std::span<const Opening> openings);
 
   // No more chunks will come, so the request fails if it lacks any.
   void EndInput();
@@ -45,13 +55,17 @@ class Call : public std::enable_shared_from_this<Call> {
   }
 
  private:
-  // Runs `step` under the lock, submits the request if it is then complete, and aborts on failure.
+  class Submitter;
+
+  // Runs `step` under the lock and aborts on failure. A request that is then complete goes to
+  // `submitter`, or else is submitted at once.
+  void Advance(absl::FunctionRef<absl::Status()> step, Submitter& submitter);
   void Advance(absl::FunctionRef<absl::Status()> step);
 
-  absl::Status Admit(const v1::RunRequest& message);
-  absl::Status CheckResultFits(const Plan& plan, const RegionRefs& regions) const;
+  absl::StatusOr<Application> Apply(const v1::RunRequest& message, Planner& planner);
+  absl::Status Accept(const v1::RunRequest& message, Admitted request);
   absl::Status Receive(std::string_view input, const absl::Cord& data);
-  absl::Status Submit();
+  void Track(const absl::StatusOr<Ticket>& ticket);
   // Fails a streamed request that is past its deadline or has stalled, or else watches for a stall.
   absl::Status Watch();
   void Finish(absl::StatusOr<Reply> reply);
@@ -61,15 +75,15 @@ class Call : public std::enable_shared_from_this<Call> {
   const absl::Time arrival_ = absl::Now();
 
   // Finish does without the lock, so that an engine thread never waits for a copy or a hash.
-  OnResult on_result_;
+  OnReply on_result_;
   std::atomic<bool> finished_ = false;
   std::atomic<const Operator*> op_ = nullptr;
   std::atomic<int64_t> received_bytes_ = 0;
 
   std::mutex mutex_;
-  bool aborted_ = false;
+  absl::Status aborted_;  // Not OK once it is.
   Priority priority_ = Priority::kNormal;
-  std::vector<std::string> input_names_;  // In the client's order.
+  absl::InlinedVector<int, 8> inputs_;  // Their places in the schema, in the client's order.
   std::unique_ptr<Request> arriving_;
   std::optional<Ticket> ticket_;
   absl::Time last_progress_;

@@ -179,21 +179,22 @@ absl::StatusOr<RequestHead> DecodeRequest(const v1::RunRequest& request, bool ch
     return InvalidArgument("the priority is number ", static_cast<int>(request.priority()),
                            ", expected 0 to ", static_cast<int>(v1::Priority_MAX));
   }
-  if (request.priority() == v1::PRIORITY_HIGH) head.priority = Priority::kHigh;
   return head;
 }
 
-v1::RunResponse EncodeReply(const Reply& reply) {
-  v1::RunResponse response;
+void EncodeReply(const Reply& reply, bool chunked, v1::RunResponse& response) {
   for (const Reply::Output& output : reply.outputs) {
     v1::Tensor& tensor = *response.add_outputs();
     tensor.set_name(output.name);
     SetSpec(output.spec, tensor);
-    tensor.set_data(ShareAsCord(output.bytes, reply.memory));
+    if (chunked) {
+      tensor.set_chunked(!output.bytes.empty());
+    } else {
+      tensor.set_data(ShareAsCord(output.bytes, reply.memory));
+    }
     tensor.set_in_region(output.in_region);
   }
   EncodeTiming(reply.timing, *response.mutable_timing());
-  return response;
 }
 
 v1::DescribeResponse DescribeServer(const Frontend& frontend) {

@@ -22,14 +22,16 @@ absl::Status Parse(grpc::ByteBuffer& wire, google::protobuf::Message& message);
 // The result shares the tensors' bytes.
 grpc::ByteBuffer Serialize(const google::protobuf::Message& message);
 
-// All of a request but its operator's name and its bytes.
+// Makes a message to send, which can take too long to do under a lock.
+using Encoder = absl::AnyInvocable<grpc::ByteBuffer()>;
+
+// All of a request but its operator's name, its priority and its bytes.
 struct RequestHead {
   ByName<TensorSpec> inputs;
   ByName<CacheRef> cache_refs;
   RegionRefs regions;
   ByName<AttributeValue> attributes;
   std::vector<std::string> outputs;
-  Priority priority = Priority::kNormal;
 };
 
 // Also checks that each input's bytes are all there, follow in chunks, lie in a region, or are
@@ -37,8 +39,8 @@ struct RequestHead {
 absl::StatusOr<RequestHead> DecodeRequest(const v1::RunRequest& request, bool chunks_allowed,
                                           const RegionRegistry& regions);
 
-// The response shares the reply's memory.
-v1::RunResponse EncodeReply(const Reply& reply);
+// The response shares the reply's memory. With `chunked`, its outputs' bytes are left to follow.
+void EncodeReply(const Reply& reply, bool chunked, v1::RunResponse& response);
 
 v1::DescribeResponse DescribeServer(const Frontend& frontend);
 

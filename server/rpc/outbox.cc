@@ -1,67 +1,83 @@
 #include "server/rpc/outbox.h"
 
+#include <vector>
+
 #include "proto/convert.h"
 
 namespace deformd::server {
 namespace {
 
-int64_t OutputBytes(const v1::RunResponse& response) {
-  int64_t bytes = 0;
-  for (const v1::Tensor& output : response.outputs()) bytes += std::ssize(output.data());
-  return bytes;
+using google::protobuf::Arena;
+
+template <typename Fill>
+Encoder EncoderOf(Fill fill) {
+  return [fill = std::move(fill)] {
+    Arena arena;
+    auto& frame = *Arena::Create<v1::StreamResponse>(&arena);
+    fill(frame);
+    return Serialize(frame);
+  };
 }
 
-void MoveToChunks(uint64_t id, v1::RunResponse& response, std::list<v1::StreamResponse>& frames) {
-  for (int index = 0; index < response.outputs_size(); ++index) {
-    v1::Tensor& output = *response.mutable_outputs(index);
-    for (size_t offset = 0; offset < output.data().size(); offset += Outbox::kChunkBytes) {
-      v1::StreamResponse& frame = frames.emplace_back();
-      frame.set_id(id);
-      frame.mutable_chunk()->set_tensor(index);
-      frame.mutable_chunk()->set_data(output.data().Subcord(offset, Outbox::kChunkBytes));
-    }
-    output.set_chunked(!output.data().empty());
-    output.clear_data();
-  }
+void EncodeResult(const absl::StatusOr<Reply>& reply, bool chunked, v1::Result& result) {
+  SetStatus(reply.status(), result);
+  if (reply.ok()) EncodeReply(*reply, chunked, *result.mutable_response());
 }
 
 }  // namespace
 
-void Outbox::Add(uint64_t id, absl::StatusOr<v1::RunResponse> result) {
-  Frames& frames = results_.emplace_back();
-  v1::StreamResponse& first = frames.emplace_back();
-  first.set_id(id);
-  SetStatus(result.status(), *first.mutable_result());
-  if (!result.ok()) return;
-  if (OutputBytes(*result) > kChunkBytes) MoveToChunks(id, *result, frames);
-  *first.mutable_result()->mutable_response() = *std::move(result);
-}
-
-bool Outbox::NextFitsBundle(int64_t bytes) const {
-  if (!bundles_ || empty() || results_.front().size() > 1) return false;
-  const v1::StreamResponse& frame = results_.front().front();
-  return frame.has_result() && OutputBytes(frame.result().response()) <= bytes;
-}
-
-v1::StreamResponse Outbox::NextFrame() {
-  v1::StreamResponse bundle;
-  for (int64_t room = kChunkBytes;
-       NextFitsBundle(room) && bundle.bundle().entries_size() < kMaxBundleEntries;
-       results_.pop_front()) {
-    v1::StreamResponse& single = results_.front().front();
-    room -= OutputBytes(single.result().response());
-    v1::ResultBundle::Entry& entry = *bundle.mutable_bundle()->add_entries();
-    entry.set_id(single.id());
-    entry.set_allocated_result(single.release_result());
-  }
-  if (bundle.has_bundle()) return bundle;
-
-  Frames& frames = results_.front();
-  v1::StreamResponse frame = std::move(frames.front());
-  frames.pop_front();
-  if (!frames.empty()) results_.push_back(std::move(frames));
+Encoder Outbox::TakeFrame() {
+  if (results_.empty()) return nullptr;
+  const bool chunked = results_.front().bytes() > kChunkBytes;
+  if (bundles_ && !chunked) return TakeBundle();
+  Result result = std::move(results_.front());
   results_.pop_front();
+  Encoder frame;
+  if (result.chunked_bytes >= 0) {
+    frame = TakeChunk(result);
+  } else {
+    frame = EncoderOf([result, chunked](v1::StreamResponse& first) {
+      first.set_id(result.id);
+      EncodeResult(result.reply, chunked, *first.mutable_result());
+    });
+    result.chunked_bytes = 0;
+  }
+  if (chunked && result.chunked_bytes < result.bytes()) results_.push_back(std::move(result));
   return frame;
+}
+
+Encoder Outbox::TakeBundle() {
+  std::vector<Result> bundle;
+  bundle.reserve(std::min<int64_t>(results(), kMaxBundleEntries));
+  for (int64_t room = kChunkBytes; !results_.empty() && bundle.size() < kMaxBundleEntries;
+       results_.pop_front()) {
+    room -= results_.front().bytes();
+    if (room < 0) break;
+    bundle.push_back(std::move(results_.front()));
+  }
+  return EncoderOf([bundle = std::move(bundle)](v1::StreamResponse& frame) {
+    for (const Result& result : bundle) {
+      v1::ResultBundle::Entry& entry = *frame.mutable_bundle()->add_entries();
+      entry.set_id(result.id);
+      EncodeResult(result.reply, /*chunked=*/false, *entry.mutable_result());
+    }
+  });
+}
+
+Encoder Outbox::TakeChunk(Result& result) {
+  const Reply& reply = *result.reply;
+  int index = 0;
+  size_t offset = result.chunked_bytes;
+  while (offset >= reply.outputs[index].bytes.size()) offset -= reply.outputs[index++].bytes.size();
+  const std::span<const std::byte> rest = reply.outputs[index].bytes.subspan(offset);
+  const absl::Cord data =
+      ShareAsCord(rest.first(std::min(std::ssize(rest), kChunkBytes)), reply.memory);
+  result.chunked_bytes += std::ssize(data);
+  return EncoderOf([id = result.id, index, data](v1::StreamResponse& frame) {
+    frame.set_id(id);
+    frame.mutable_chunk()->set_tensor(index);
+    frame.mutable_chunk()->set_data(data);
+  });
 }
 
 }  // namespace deformd::server

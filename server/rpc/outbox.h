@@ -1,11 +1,12 @@
 #pragma once
 
 #include <cstdint>
-#include <list>
+#include <deque>
 
 #include <absl/status/statusor.h>
 
-#include "deformd/v1/deformd.pb.h"
+#include "server/engine/request.h"
+#include "server/rpc/messages.h"
 
 namespace deformd::server {
 
@@ -16,26 +17,31 @@ class Outbox {
   // Outputs larger than this, together, go in chunks of this size.
   static constexpr int64_t kChunkBytes = 1 << 20;
 
-  void Add(uint64_t id, absl::StatusOr<v1::RunResponse> result);
+  void Add(uint64_t id, absl::StatusOr<Reply> reply) {
+    results_.emplace_back(id, std::move(reply));
+  }
 
-  // The outbox is not empty.
-  v1::StreamResponse NextFrame();
+  // Null if there is none.
+  Encoder TakeFrame();
 
   // From now on, small results that are next in turn share a frame.
   void AllowBundles() { bundles_ = true; }
 
-  void Clear() { results_.clear(); }
-
-  bool empty() const { return results_.empty(); }
   int64_t results() const { return std::ssize(results_); }
 
  private:
-  using Frames = std::list<v1::StreamResponse>;
+  struct Result {
+    int64_t bytes() const { return reply.ok() ? reply->bytes() : 0; }
 
-  // Whether the next frame is a whole result that holds at most `bytes`.
-  bool NextFitsBundle(int64_t bytes) const;
+    uint64_t id;
+    absl::StatusOr<Reply> reply;
+    int64_t chunked_bytes = -1;  // How much has gone in chunks, once its first frame has.
+  };
 
-  std::list<Frames> results_;
+  Encoder TakeBundle();
+  static Encoder TakeChunk(Result& result);
+
+  std::deque<Result> results_;
   bool bundles_ = false;
 };
 

@@ -4,14 +4,13 @@
 #include <arpa/inet.h>
 #include <grpcpp/ext/proto_server_reflection_plugin.h>
 #include <grpcpp/health_check_service_interface.h>
-#include <grpcpp/resource_quota.h>
 
 #include "deformd/v1/deformd.grpc.pb.h"
 #include "kernels/core/error.h"
 #include "proto/convert.h"
 #include "server/inference/inference_service.h"
-#include "server/rpc/heap_trimmer.h"
 #include "server/rpc/listen.h"
+#include "server/rpc/memory_guard.h"
 #include "server/rpc/messages.h"
 #include "server/rpc/share_call.h"
 #include "server/rpc/stream_session.h"
@@ -33,17 +32,33 @@ int MaxStreams(const Engine& engine, const RpcOptions& options) {
                              options.max_streams);
 }
 
-class RefusedStream final : public StreamReactor {
- public:
-  explicit RefusedStream(const grpc::Status& status) { Finish(status); }
-  void OnDone() override { delete this; }
-};
+// For the messages that gRPC is still gathering.
+int64_t Quota(const Engine& engine, const RpcOptions& options) {
+  return std::max(engine.device().host_usage().limit / 4, int64_t{4} * options.max_message_bytes);
+}
+
+std::shared_ptr<Call> StartRun(Frontend& frontend, grpc::ByteBuffer& wire, Call::Terms terms,
+                               Respond respond) {
+  const auto call = std::make_shared<Call>(
+      frontend, std::move(terms), [respond = std::move(respond)](absl::StatusOr<Reply> reply) {
+        if (!reply.ok()) return respond(reply.status());
+        google::protobuf::Arena arena;
+        auto& response = *google::protobuf::Arena::Create<v1::RunResponse>(&arena);
+        EncodeReply(*reply, /*chunked=*/false, response);
+        respond(Serialize(response));
+      });
+  google::protobuf::Arena arena;
+  auto& message = *google::protobuf::Arena::Create<v1::RunRequest>(&arena);
+  const absl::Status parsed = Parse(wire, message);
+  parsed.ok() ? call->Start(message) : call->Abort(parsed);
+  return call;
+}
 
 using Api = v1::OperatorService;
 
 class Service final
-    : public Api::WithRawCallbackMethod_Run<Api::WithRawCallbackMethod_Stream<
-          Api::WithCallbackMethod_Describe<Api::WithCallbackMethod_Share<Api::Service>>>> {
+    : public Api::WithRawCallbackMethod_Stream<
+          Api::WithCallbackMethod_Describe<Api::WithCallbackMethod_Share<Api::Service>>> {
  public:
   Service(Engine& engine, const RpcOptions& options)
       : frontend_{engine,
@@ -51,30 +66,18 @@ class Service final
                   MaxStreams(engine, options),
                   options.stall_timeout,
                   options.max_connection_age * kStreamAgeShare,
-                  RegionRegistry(engine.device().info(), options.regions)},
-        description_(DescribeServer(frontend_)) {}
-
-  grpc::ServerUnaryReactor* Run(grpc::CallbackServerContext* context,
-                                const grpc::ByteBuffer* request,
-                                grpc::ByteBuffer* response) override {
-    // It is emptied, or gRPC would keep its bytes until the call ends, outside the budget.
-    return UnaryCall::Start(frontend_, *context, *const_cast<grpc::ByteBuffer*>(request),
-                            *response);
+                  RegionRegistry(engine.device().info(), options.regions),
+                  gatherings_,
+                  draining_.get_token()},
+        description_(DescribeServer(frontend_)) {
+    constexpr int kRun = 0;  // Its place in the service's definition.
+    MarkMethodStreamed(kRun, nullptr);
+    MarkMethodRawCallback(
+        kRun, NewUnaryHandler(frontend_, std::bind_front(StartRun, std::ref(frontend_))));
   }
 
   StreamReactor* Stream(grpc::CallbackServerContext* context) override {
-    const std::scoped_lock lock(mutex_);
-    std::erase_if(sessions_, [](const auto& other) { return other.expired(); });
-    if (std::ssize(sessions_) >= frontend_.max_streams) {
-      absl::Status busy = absl::ResourceExhaustedError(absl::StrCat(
-          "the server is busy: all of its ", frontend_.max_streams, " streams are open"));
-      SetRetryHint(frontend_.engine.RetryAfter(), busy);
-      return new RefusedStream(Ending(busy, *context));
-    }
-    const auto session = StreamSession::Open(frontend_, *context);
-    sessions_.push_back(session);
-    if (draining_) session->Drain(ShuttingDown());
-    return session.get();
+    return StartStreamSession(frontend_, *context);
   }
 
   grpc::ServerUnaryReactor* Describe(grpc::CallbackServerContext* context,
@@ -87,42 +90,26 @@ class Service final
   }
 
   ShareReactor* Share(grpc::CallbackServerContext* context) override {
-    return StartShareCall(frontend_.regions, *context, stop_sharing_.get_token());
+    return StartShareCall(frontend_.regions, *context, frontend_.draining);
   }
 
   InferenceService& inference() { return *inference_; }
+  Gatherings& gatherings() { return gatherings_; }
 
-  // gRPC's shutdown would wait for idle streams, which only their clients end.
-  void DrainStreams() {
-    stop_sharing_.request_stop();
-    inference_->Drain();
-    const std::scoped_lock lock(mutex_);
-    draining_ = true;
-    for (const std::weak_ptr<StreamSession>& weak : sessions_) {
-      if (const std::shared_ptr<StreamSession> session = weak.lock())
-        session->Drain(ShuttingDown());
-    }
-  }
+  // Refuses new requests, and ends each stream once its others are answered.
+  void DrainStreams() { draining_.request_stop(); }
 
  private:
+  Gatherings gatherings_;
+  std::stop_source draining_;
   Frontend frontend_;
   const v1::DescribeResponse description_;
   const std::unique_ptr<InferenceService> inference_ = InferenceService::Create(frontend_);
-  std::mutex mutex_;
-  std::vector<std::weak_ptr<StreamSession>> sessions_;
-  bool draining_ = false;
-  std::stop_source stop_sharing_;
 };
 
 // How long a connection may be silent. Less would close those of a client that is merely slow.
 absl::Duration Patience(const RpcOptions& options) {
   return std::max(options.stall_timeout, absl::Seconds(5));
-}
-
-// It bounds the messages that are still arriving: past it, gRPC resets calls at random. That takes
-// a moment, so the documented bound on memory allows for twice as much.
-int64_t Quota(const RpcOptions& options, const Engine& engine) {
-  return std::max(engine.device().host_usage().limit / 4, int64_t{4} * options.max_message_bytes);
 }
 
 void SetLimits(const RpcOptions& options, const Engine& engine, grpc::ServerBuilder& builder) {
@@ -149,7 +136,6 @@ void SetLimits(const RpcOptions& options, const Engine& engine, grpc::ServerBuil
     builder.AddChannelArgument(GRPC_ARG_MAX_CONNECTION_AGE_MS,
                                absl::ToInt64Milliseconds(options.max_connection_age));
   }
-  builder.SetResourceQuota(grpc::ResourceQuota().Resize(Quota(options, engine)));
 }
 
 absl::Status CheckExposure(const RpcOptions& options) {
@@ -169,18 +155,20 @@ absl::Status CheckExposure(const RpcOptions& options) {
 
 class GrpcServer final : public RpcServer {
  public:
-  GrpcServer(Engine& engine, const RpcOptions& options) : service_(engine, options) {}
+  GrpcServer(Engine& engine, const RpcOptions& options)
+      : service_(engine, options),
+        guard_(Quota(engine, options), engine.device(), service_.gatherings()) {}
 
   absl::Status Serve(const Engine& engine, const RpcOptions& options) {
     ABSL_ASSIGN_OR_RETURN(gate_, Gate::Open(options.security));
     grpc::reflection::InitProtoReflectionServerBuilderPlugin();
     grpc::ServerBuilder builder;
     SetLimits(options, engine, builder);
+    guard_.Install(builder);
     builder.RegisterService(&service_);
     builder.RegisterService(&service_.inference());
     ABSL_ASSIGN_OR_RETURN(listener_, Listen(options.address, gate_->Credentials(), builder));
     health().SetServingStatus(v1::OperatorService::service_full_name(), true);
-    trimmer_ = TrimHeapBeyond(Quota(options, engine), engine.device());
     if (std::string_view path = options.address; absl::ConsumePrefix(&path, "unix:")) {
       watchdog_ =
           WatchUnixConnections(std::string(absl::StripPrefix(path, "//")), Patience(options));
@@ -216,7 +204,7 @@ class GrpcServer final : public RpcServer {
 
   Service service_;
   std::unique_ptr<Gate> gate_;
-  std::jthread trimmer_;
+  MemoryGuard guard_;
   std::jthread watchdog_;
   Listener listener_;
 };

@@ -21,7 +21,7 @@
 namespace deformd::fuzz {
 namespace {
 
-using Result = absl::StatusOr<v1::RunResponse>;
+using Result = absl::StatusOr<server::Reply>;
 
 constexpr int64_t kMaxInputBytes = 1 << 18;
 
@@ -32,12 +32,14 @@ struct Rig {
   server::Observer nobody;
   std::unique_ptr<server::Engine> engine =
       server::Engine::Create(*device, nobody, {.max_work = 1e7}).value();
+  server::Gatherings gatherings;
   server::Frontend frontend{.engine = *engine,
                             .max_message_bytes = 4 << 20,
                             .max_streams = 1,
                             .stall_timeout = absl::InfiniteDuration(),
                             .max_stream_age = absl::InfiniteDuration(),
-                            .regions = server::RegionRegistry(device->info(), {})};
+                            .regions = server::RegionRegistry(device->info(), {}),
+                            .gatherings = gatherings};
   std::vector<HostRequest> samples = SampleRequests(DType::kFloat32);
   std::shared_ptr<transport::OutputMemory> memory = std::make_shared<transport::OutputMemory>(0);
 };
@@ -89,7 +91,9 @@ absl::StatusOr<Reply> Run(const v1::RunRequest& request) {
   exchange->Start(request);
   const Result result = exchange.End();
   if (!result.ok()) return result.status();
-  return transport::DecodeReply(*result, *TheRig().memory).value();
+  v1::RunResponse response;
+  server::EncodeReply(*result, /*chunked=*/false, response);
+  return transport::DecodeReply(response, *TheRig().memory).value();
 }
 
 bool Plans(const v1::RunRequest& request, bool streamed) {
@@ -158,7 +162,12 @@ absl::StatusOr<Reply> Deliver(Result result) {
   server::Outbox outbox;
   outbox.Add(/*id=*/1, std::move(result));
   transport::ReplyAssembler assembler(*TheRig().memory);
-  while (!outbox.empty()) ABSL_RETURN_IF_ERROR(assembler.Add(outbox.NextFrame()));
+  while (server::Encoder encode = outbox.TakeFrame()) {
+    grpc::ByteBuffer wire = encode();
+    v1::StreamResponse frame;
+    CHECK_OK(server::Parse(wire, frame));
+    ABSL_RETURN_IF_ERROR(assembler.Add(frame));
+  }
   return std::move(assembler).Finish();
 }
 

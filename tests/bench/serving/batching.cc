@@ -31,8 +31,9 @@ absl::StatusOr<std::unique_ptr<server::Request>> Fill(server::Engine& engine,
                                                       const HostRequest& request,
                                                       const ByName<server::CacheRef>& weights) {
   ABSL_ASSIGN_OR_RETURN(
-      Plan plan, engine.PlanFor(request.op, SpecsOf(request.inputs), request.attributes, {}));
-  ABSL_ASSIGN_OR_RETURN(auto admitted, engine.Admit(std::move(plan), weights));
+      const server::SharedPlan plan,
+      engine.PlanFor(request.op, SpecsOf(request.inputs), request.attributes, {}));
+  ABSL_ASSIGN_OR_RETURN(auto admitted, engine.Admit({plan, weights}));
   for (const auto& [name, tensor] : request.inputs) {
     ABSL_ASSIGN_OR_RETURN(const auto target, admitted->Receive(name, tensor.spec().bytes()));
     std::ranges::copy(tensor.bytes(), target.begin());

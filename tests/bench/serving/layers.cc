@@ -3,7 +3,6 @@
 #include <iostream>
 
 #include <absl/strings/ascii.h>
-#include <absl/time/clock.h>
 
 #include "client/workloads/workload.h"
 #include "kernels/core/error.h"
@@ -114,7 +113,7 @@ absl::Status MeasureOverload(const Setup& setup) {
                       " served, ", step.all.failed, " refused, ", step.unsent, " unsent"),
          "requests/s", "peak", 0.9},
         step.throughput(), peak);
-  const auto print_memory = [&](const char* what) {
+  const auto print_memory = [&](const std::string& what) {
     Print({what, "MiB", "bound", 1, /*lower_is_better=*/true},
           static_cast<double>(server.process->PeakMemory()) / kMiB, at_rest + 1.5 * kPoolMiB);
   };
@@ -124,15 +123,11 @@ absl::Status MeasureOverload(const Setup& setup) {
   ABSL_ASSIGN_OR_RETURN(const auto whole,
                         Target::Connect(server.address, std::move(job),
                                         {{.connections = 8, .max_message_bytes = INT32_MAX}}));
-  // Past its quota, gRPC also closes connections.
-  absl::Status flood = whole->Run({128}, setup.seconds).status();
-  if (absl::IsDataLoss(flood)) return flood;
-  print_memory("The same after 128 calls at once in whole messages");
-  Client newcomer(server.address);
-  const absl::Time start = absl::Now();
-  while (!newcomer.Describe().ok() && absl::Now() < start + absl::Seconds(10)) continue;
-  std::cout << "| A new client then waits, of at most 10 s | "
-            << absl::Trunc(absl::Now() - start, absl::Milliseconds(100)) << " | | | |\n";
+  ABSL_ASSIGN_OR_RETURN(const load::Step flood, whole->Run({128}, setup.seconds));
+  print_memory(absl::StrCat("The same after 128 calls at once in whole messages: ",
+                            flood.all.succeeded(), " served, ", flood.all.failed, " refused"));
+  ABSL_RETURN_IF_ERROR(
+      Client(server.address).Describe({.retry_for = absl::ZeroDuration()}).status());
   return server.Stop().status();
 }
 

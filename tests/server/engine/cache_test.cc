@@ -71,7 +71,7 @@ TEST_P(EngineTest, BytesUnderAnotherTensorsDigestAreRefusedAndNotCached) {
   const Append honest{"", "right"};
   const Append wrong{"", "wrong"};
   ASSERT_OK_AND_ASSIGN(auto request,
-                       engine_->Admit(wrong.MakePlan(), {{"weight", RefTo(honest, true)}}));
+                       engine_->Admit({wrong.MakePlan(), {{"weight", RefTo(honest, true)}}}));
   std::ranges::copy(wrong.Inputs().at("weight").bytes(), request->Receive("weight", 5)->begin());
   EXPECT_THAT(Submit(*engine_, std::move(request)).get(), IsInvalid("'weight'", "SHA-256"));
   EXPECT_THAT(Send(honest, Weights::kDigest).get(), FailsWith(StatusCode::kFailedPrecondition));
@@ -80,7 +80,7 @@ TEST_P(EngineTest, BytesUnderAnotherTensorsDigestAreRefusedAndNotCached) {
 TEST_P(EngineTest, RefusesADigestOfAnotherSize) {
   const Append cached{"", "abc"};
   ASSERT_OK(Send(cached).get());
-  EXPECT_THAT(engine_->Admit(Append{"", "abcdef"}.MakePlan(), {{"weight", RefTo(cached, false)}}),
+  EXPECT_THAT(engine_->Admit({Append{"", "abcdef"}.MakePlan(), {{"weight", RefTo(cached, false)}}}),
               IsInvalid("'weight' has the digest of 3 bytes, expected 6"));
 }
 
@@ -88,7 +88,7 @@ TEST_P(EngineTest, ACachedTensorCanBeAnyInput) {
   const Append call{"same", "same"};
   ASSERT_OK(Send(call).get());
   const ByName<CacheRef> refs = {{"input", RefTo(call, false)}, {"weight", RefTo(call, false)}};
-  EXPECT_EQ(TextOf(Submit(*engine_, engine_->Admit(call.MakePlan(), refs)).get()), "samesame");
+  EXPECT_EQ(TextOf(Submit(*engine_, engine_->Admit({call.MakePlan(), refs})).get()), "samesame");
 }
 
 TEST_P(EngineTest, AQueuedRequestPinsItsWeights) {

@@ -24,9 +24,9 @@ class EngineConvolutionTest : public testing::TestWithParam<Backend> {
   }
 
   FutureReply Send(const HostRequest& request, Weights weights) {
-    Plan plan =
+    const SharedPlan plan =
         engine_->PlanFor(request.op, SpecsOf(request.inputs), request.attributes, {}).value();
-    return Submit(*engine_, Fill(*engine_, std::move(plan), request.inputs, weights));
+    return Submit(*engine_, Fill(*engine_, plan, request.inputs, weights));
   }
 
   Recorder recorder_;

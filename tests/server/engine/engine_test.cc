@@ -59,7 +59,7 @@ TEST_P(EngineTest, CopiesWeightsToAGpuOnceAndNothingToACpu) {
   constexpr int kFaultWord = sizeof(uint64_t);
   const std::vector<BatchReport> batches = recorder_.batches();
   ASSERT_EQ(batches.size(), 2);
-  EXPECT_EQ(batches[1].uploaded_bytes, copies * (1024 + kFaultWord));
+  EXPECT_EQ(batches[1].uploaded_bytes, copies * (1000 + kFaultWord));
   EXPECT_EQ(batches[0].uploaded_bytes - batches[1].uploaded_bytes, copies * 5000);
   EXPECT_EQ(batches[1].downloaded_bytes, copies * (6000 + kFaultWord));
 }
@@ -205,7 +205,7 @@ TEST_P(EngineTest, DropsAnEndlessRequestAtItsDeadline) {
 }
 
 TEST_P(EngineTest, RefusesTooFewOrTooManyBytes) {
-  ASSERT_OK_AND_ASSIGN(auto request, engine_->Admit(Append{"12345"}.MakePlan(), {}));
+  ASSERT_OK_AND_ASSIGN(auto request, engine_->Admit({Append{"12345"}.MakePlan()}));
   ASSERT_OK(request->Receive("input", 3));
   EXPECT_THAT(request->Receive("input", 3), IsInvalid("'input' has 6 bytes, expected 5"));
   EXPECT_THAT(request->Receive("fault", 1), IsInvalid("no input 'fault'"));

@@ -33,7 +33,7 @@ TEST_P(EngineTest, TheBudgetBoundsTheNumberOfEmptyRequests) {
   const int64_t too_many = engine_->limits().budget_bytes / kKiB;
   std::vector<absl::StatusOr<std::unique_ptr<Request>>> admitted;
   do {
-    admitted.push_back(engine_->Admit(OfSize(0).MakePlan(), {}));
+    admitted.push_back(engine_->Admit({OfSize(0).MakePlan()}));
   } while (admitted.back().ok() && std::ssize(admitted) < too_many);
   EXPECT_THAT(admitted.back(), FailsWith(StatusCode::kResourceExhausted));
 }

@@ -23,7 +23,7 @@ std::shared_ptr<const SharedRegion> OpenAll(const SharedObject& object) {
 // Appends "de" to three bytes of input.
 absl::StatusOr<std::unique_ptr<Request>> AdmitIn(Engine& engine, const RegionRefs& regions) {
   const Append call{"???", "de"};
-  ABSL_ASSIGN_OR_RETURN(auto request, engine.Admit(call.MakePlan(), {}, regions));
+  ABSL_ASSIGN_OR_RETURN(auto request, engine.Admit({call.MakePlan(), {}, regions}));
   std::ranges::copy(std::as_bytes(std::span(call.weight)), request->Receive("weight", 2)->begin());
   return request;
 }
@@ -141,8 +141,9 @@ TEST_P(EngineTest, CachesAWeightFromASystemRegion) {
   const Append call{.input = ""};
   const Digest digest = Sha256(std::as_bytes(std::span(call.weight)));
   const auto send = [&](bool bytes_follow) {
-    return Submit(*engine_, engine_->Admit(call.MakePlan(), {{"weight", {digest, bytes_follow}}},
-                                           {{{"weight", {OpenAll(object), 0, 6}}}}));
+    return Submit(*engine_, engine_->Admit({call.MakePlan(),
+                                            {{"weight", {digest, bytes_follow}}},
+                                            {{{"weight", {OpenAll(object), 0, 6}}}}}));
   };
   EXPECT_EQ(TextOf(send(true).get()), "weight");
   EXPECT_THAT(send(false).get(), IsInvalid("has a digest"));
@@ -165,12 +166,12 @@ TEST_P(EngineTest, KernelsUseACudaRegionInPlace) {
   ASSERT_OK(stream->Copy(host.data(), region->device_data(), 8));
   ASSERT_OK(stream->Synchronize());
   EXPECT_EQ(std::string(text.begin(), text.end()), "abcabcde");
-  // Only the weight, in its aligned block, and the fault word are copied.
+  // Only the weight and the fault word are copied.
   const BatchReport batch = recorder_.batches().front();
-  EXPECT_EQ(batch.uploaded_bytes, GetParam() == "cpu" ? 0 : kBufferAlignment + sizeof(uint64_t));
+  EXPECT_EQ(batch.uploaded_bytes, GetParam() == "cpu" ? 0 : 2 + sizeof(uint64_t));
   EXPECT_EQ(batch.downloaded_bytes, GetParam() == "cpu" ? 0 : sizeof(uint64_t));
 
-  EXPECT_THAT(engine_->Admit(Append{.fault = 1}.MakePlan(), {}, {{{"fault", {region, 0, 8}}}}),
+  EXPECT_THAT(engine_->Admit({Append{.fault = 1}.MakePlan(), {}, {{{"fault", {region, 0, 8}}}}}),
               IsInvalid("multiple of 8"));
 }
 

@@ -137,7 +137,7 @@ TEST_F(RpcTest, CountsSamplingAsWork) {
 TEST_F(RpcTest, ABusyServerSaysWhenToComeBack) {
   std::vector<absl::StatusOr<std::unique_ptr<Request>>> admitted;
   do {
-    admitted.push_back(engine_->Admit(Append{std::string(kMiB, 'x')}.MakePlan(), {}));
+    admitted.push_back(engine_->Admit({Append{std::string(kMiB, 'x')}.MakePlan()}));
   } while (admitted.back().ok());
   grpc::ClientContext context;
   v1::RunResponse response;

@@ -102,13 +102,16 @@ class StreamTest : public RpcTest {
  private:
   void Open() { stream_ = stub_->Stream(&context_.emplace()); }
 
+  void Keep(uint64_t id, const v1::Result& message) {
+    const absl::Status status = StatusFromProto(message);
+    const Result result = status.ok() ? Result(message.response()) : status;
+    EXPECT_TRUE(results_.emplace(id, result).second) << "two results for " << id;
+  }
+
   void Keep(const v1::StreamResponse& frame) {
-    if (frame.has_result()) {
-      const absl::Status status = StatusFromProto(frame.result());
-      const Result result = status.ok() ? Result(frame.result().response()) : status;
-      EXPECT_TRUE(results_.emplace(frame.id(), result).second) << "two results for " << frame.id();
-      return;
-    }
+    for (const auto& entry : frame.bundle().entries()) Keep(entry.id(), entry.result());
+    if (frame.has_result()) Keep(frame.id(), frame.result());
+    if (!frame.has_chunk()) return;
     v1::Tensor& output = *results_.at(frame.id())->mutable_outputs(frame.chunk().tensor());
     EXPECT_TRUE(output.chunked());
     absl::Cord data = output.data();

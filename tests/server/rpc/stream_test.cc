@@ -1,7 +1,7 @@
 #include <list>
 #include <thread>
 
-#include "server/rpc/stream_session.h"
+#include "server/rpc/stream_call.h"
 #include "tests/server/rpc/stream_fixture.h"
 
 namespace deformd::server {
@@ -186,12 +186,12 @@ TEST_F(StreamTest, AFrameWithALongHeadEndsTheInput) {
 }
 
 TEST_F(StreamTest, StopsReadingFromAClientThatDoesNotRead) {
-  constexpr int kRequests = 8 * StreamSession::kMaxUnsentResults;
+  constexpr int kRequests = 8 * StreamCall::kMaxUnsentResults;
   const std::jthread writer([&] {
     for (int id = 0; id < kRequests; ++id) Send(Header(id, {}));
   });
   size_t handled = 0;
-  while (handled != recorder_.AwaitRequests(StreamSession::kMaxUnsentResults).size()) {
+  while (handled != recorder_.AwaitRequests(StreamCall::kMaxUnsentResults).size()) {
     handled = recorder_.AwaitRequests(0).size();
     for (int call = 0; call < 20; ++call) Describe();  // The connection works all the while.
   }
@@ -214,21 +214,6 @@ TEST_F(StreamTest, DrainingFinishesAcceptedWorkThenEndsTheStream) {
   busy.Release();
   EXPECT_OK(Check(request, Await(1)));
   EXPECT_THAT(End(), FailsWith(StatusCode::kUnavailable, "shutting down"));
-}
-
-TEST_F(StreamTest, ABundleOfHeadersGetsABundleOfResults) {
-  v1::StreamRequest frame;
-  for (int id = 1; id <= kMaxBundleEntries; ++id) frame.mutable_bundle()->add_entries()->set_id(id);
-  Send(frame);
-  v1::StreamResponse answer;
-  ASSERT_TRUE(stream_->Read(&answer));
-  ASSERT_EQ(answer.bundle().entries_size(), kMaxBundleEntries);
-  EXPECT_EQ(answer.bundle().entries(2).id(), 3);
-  EXPECT_THAT(StatusFromProto(answer.bundle().entries(2).result()), IsInvalid("operator"));
-
-  frame.mutable_bundle()->add_entries();
-  Send(frame);
-  EXPECT_THAT(End(), IsInvalid("65 headers, expected at most 64"));
 }
 
 // Cancellations, timeouts and disconnects race with the engine and with each other.
@@ -280,17 +265,6 @@ TEST(AlarmsTest, NoneRingsAfterTheirEnd) {
   const Alarms others;
   const auto last = others.Set(later + absl::Milliseconds(10), [&] { past.set_value(); });
   past.get_future().wait();
-}
-
-TEST(OutboxTest, ASmallResultDoesNotWaitForALargeOne) {
-  v1::RunResponse large;
-  large.add_outputs()->set_data(std::string(2 * Outbox::kChunkBytes + 1, 'x'));
-  Outbox outbox;
-  outbox.Add(1, large);
-  outbox.Add(2, absl::CancelledError());
-  std::vector<uint64_t> ids;
-  while (!outbox.empty()) ids.push_back(outbox.NextFrame().id());
-  EXPECT_EQ(ids, (std::vector<uint64_t>{1, 2, 1, 1, 1}));
 }
 
 }  // namespace

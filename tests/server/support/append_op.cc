@@ -104,7 +104,7 @@ ByName<HostTensor> Append::Inputs() const {
   return inputs;
 }
 
-Plan Append::MakePlan() const {
+SharedPlan Append::MakePlan() const {
   static std::atomic<int> next_key = 0;
   Plan plan;
   plan.op = &AppendOperator();
@@ -114,7 +114,7 @@ Plan Append::MakePlan() const {
   plan.problem.outputs = {TensorSpec{DType::kUint8, {std::ssize(input) + std::ssize(weight)}}};
   plan.kernel = std::make_unique<AppendKernel>(*this);
   plan.key = absl::StrCat("append/", plan.kernel->key(), "/", on_launch ? ++next_key : 0);
-  return plan;
+  return std::make_shared<const Plan>(std::move(plan));
 }
 
 }  // namespace deformd::server

@@ -5,7 +5,7 @@
 #include <string>
 
 #include "kernels/core/host_tensor.h"
-#include "kernels/ops/plan.h"
+#include "server/engine/request.h"
 
 namespace deformd::server {
 
@@ -24,7 +24,7 @@ struct Append {
   int64_t slices = 1;  // Each does all of the work. More than one needs `on_launch`.
 
   ByName<HostTensor> Inputs() const;
-  Plan MakePlan() const;
+  SharedPlan MakePlan() const;
 };
 
 }  // namespace deformd::server

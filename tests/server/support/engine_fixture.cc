@@ -8,15 +8,15 @@
 
 namespace deformd::server {
 
-absl::StatusOr<std::unique_ptr<Request>> Fill(Engine& engine, Plan plan,
+absl::StatusOr<std::unique_ptr<Request>> Fill(Engine& engine, const SharedPlan& plan,
                                               const ByName<HostTensor>& inputs, Weights weights) {
   ByName<CacheRef> refs;
-  for (const TensorSchema& schema : plan.op->schema.inputs) {
+  for (const TensorSchema& schema : plan->op->schema.inputs) {
     const auto given = inputs.find(schema.name);
     if (!schema.weight || weights == Weights::kBytes || given == inputs.end()) continue;
     refs[given->first] = {Sha256(given->second.bytes()), weights == Weights::kBytesAndDigest};
   }
-  ABSL_ASSIGN_OR_RETURN(std::unique_ptr<Request> request, engine.Admit(std::move(plan), refs));
+  ABSL_ASSIGN_OR_RETURN(std::unique_ptr<Request> request, engine.Admit({plan, refs}));
   for (const auto& [name, tensor] : inputs) {
     if (refs.contains(name) && weights == Weights::kDigest) continue;
     ABSL_ASSIGN_OR_RETURN(const auto target, request->Receive(name, tensor.spec().bytes()));
@@ -25,15 +25,20 @@ absl::StatusOr<std::unique_ptr<Request>> Fill(Engine& engine, Plan plan,
   return request;
 }
 
-FutureReply Submit(Engine& engine, absl::StatusOr<std::unique_ptr<Request>> request,
-                   Urgency urgency) {
-  const auto promise = std::make_shared<std::promise<absl::StatusOr<Reply>>>();
-  FutureReply future = promise->get_future();
-  const auto keep = [promise](absl::StatusOr<Reply> reply) {
+std::function<void(absl::StatusOr<Reply>)> Promise(FutureReply& future) {
+  auto promise = std::make_shared<std::promise<absl::StatusOr<Reply>>>();
+  future = promise->get_future();
+  return [promise](absl::StatusOr<Reply> reply) {
     // ThreadSanitizer cannot see the prebuilt Abseil count a status's owners, so it gets only one.
     if (!reply.ok()) reply = absl::Status(reply.status().code(), reply.status().message());
     promise->set_value(std::move(reply));
   };
+}
+
+FutureReply Submit(Engine& engine, absl::StatusOr<std::unique_ptr<Request>> request,
+                   Urgency urgency) {
+  FutureReply future;
+  const auto keep = Promise(future);
   const absl::Status queued =
       request.ok() ? engine.Submit(*std::move(request), urgency, keep).status() : request.status();
   if (!queued.ok()) keep(queued);

@@ -23,8 +23,11 @@ enum class Weights { kBytes, kBytesAndDigest, kDigest };
 using FutureReply = std::future<absl::StatusOr<Reply>>;
 
 // Admits a request and copies its bytes in.
-absl::StatusOr<std::unique_ptr<Request>> Fill(Engine& engine, Plan plan,
+absl::StatusOr<std::unique_ptr<Request>> Fill(Engine& engine, const SharedPlan& plan,
                                               const ByName<HostTensor>& inputs, Weights weights);
+
+// A callback whose reply goes to `future`.
+std::function<void(absl::StatusOr<Reply>)> Promise(FutureReply& future);
 
 // The reply to a request, or the error that kept it from the queue.
 FutureReply Submit(Engine& engine, absl::StatusOr<std::unique_ptr<Request>> request,

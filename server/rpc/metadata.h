@@ -1,5 +1,7 @@
 #pragma once
 
+// A call's headers and trailers.
+
 #include <atomic>
 #include <random>
 #include <string>
@@ -25,6 +27,14 @@ inline std::string NameCall(grpc::CallbackServerContext& context) {
   }
   context.AddTrailingMetadata(kRequestIdHeader, id);
   return id;
+}
+
+// The status to end a call with. Its retry hint goes in a trailer.
+inline grpc::Status Ending(const absl::Status& status, grpc::CallbackServerContext& context) {
+  if (const absl::Duration wait = RetryHintOf(status); wait > absl::ZeroDuration()) {
+    context.AddTrailingMetadata(kRetryTrailer, absl::StrCat(absl::ToInt64Milliseconds(wait)));
+  }
+  return ToGrpc(status);
 }
 
 }  // namespace deformd::server

@@ -1,0 +1,99 @@
+#include "server/rpc/memory_guard.h"
+
+#include <gtest/gtest.h>
+
+namespace deformd::server {
+namespace {
+
+constexpr int64_t kQuota = 1600;
+constexpr int64_t kRest = 5000;
+constexpr int64_t kFull = kRest + 2000;
+constexpr absl::Time kStart = absl::UnixEpoch();
+
+TEST(HeadroomTest, AllowsWhatIsLeftOfAQuotaAndAQuarter) {
+  Headroom headroom(kQuota, kRest);
+  EXPECT_EQ(headroom.Allow(kRest, kStart), 2000);
+  EXPECT_FALSE(headroom.WantsTrim(kRest + kQuota, /*idle=*/true));
+  EXPECT_TRUE(headroom.WantsTrim(kRest + kQuota + 1, /*idle=*/false));
+  EXPECT_EQ(headroom.Allow(kFull - 100, kStart), 100);
+  EXPECT_EQ(headroom.Allow(kFull - 99, kStart), 0);
+  EXPECT_EQ(headroom.Allow(kRest + 500, kStart), 1500);
+}
+
+TEST(HeadroomTest, StaysClosedWhileTheProcessShrinks) {
+  Headroom headroom(kQuota, kRest);
+  for (int look = 0; look < 10; ++look) {
+    EXPECT_EQ(headroom.Allow(kFull + 200 * (10 - look), kStart + look * Headroom::kSettleTime), 0);
+  }
+}
+
+TEST(HeadroomTest, StaysClosedWhileCallsAreShedAndThenGivesALittle) {
+  Headroom headroom(kQuota, kRest);
+  EXPECT_EQ(headroom.Allow(kFull, kStart), 0);
+  headroom.ExpectFall();
+  EXPECT_EQ(headroom.Allow(kFull, kStart + Headroom::kSettleTime), 0);
+  EXPECT_EQ(headroom.Allow(kFull, kStart + 2 * Headroom::kSettleTime), kQuota / 4);
+  EXPECT_FALSE(headroom.strained());
+}
+
+TEST(HeadroomTest, GrowthThatStaysIsPutUpWithUntilItGoes) {
+  Headroom headroom(kQuota, kRest);
+  const absl::Time settled = kStart + Headroom::kSettleTime;
+  EXPECT_EQ(headroom.Allow(2 * kFull, kStart), 0);
+  EXPECT_EQ(headroom.Allow(2 * kFull, settled - absl::Nanoseconds(1)), 0);
+  EXPECT_EQ(headroom.Allow(2 * kFull, settled), kQuota / 4);
+  EXPECT_TRUE(headroom.strained());
+  EXPECT_FALSE(headroom.WantsTrim(2 * kFull, /*idle=*/false));
+  EXPECT_TRUE(headroom.WantsTrim(2 * kFull, /*idle=*/true));
+  EXPECT_EQ(headroom.Allow(kRest, settled), 2000);
+  EXPECT_FALSE(headroom.strained());
+  EXPECT_EQ(headroom.Allow(kFull, settled), 0);
+}
+
+TEST(ReadValveTest, HoldsReadersBackAtItsLimit) {
+  ReadValve valve;
+  valve.Count(1000);
+  EXPECT_TRUE(valve.open());
+  valve.OpenUntil(1100);
+  valve.Count(99);
+  EXPECT_TRUE(valve.open());
+  valve.AwaitDemand(absl::Hours(1), {});
+  valve.Count(1);
+  EXPECT_FALSE(valve.open());
+  int resumed = 0;
+  valve.WhenOpen([&] { ++resumed; });
+  valve.OpenUntil(1100);
+  EXPECT_EQ(resumed, 0);
+  valve.OpenUntil(1101);
+  EXPECT_EQ(resumed, 1);
+  valve.WhenOpen([&] { ++resumed; });
+  EXPECT_EQ(resumed, 2);
+}
+
+TEST(GatheringsTest, ShedsTheNewestAndSparesTheOldest) {
+  Gatherings gatherings;
+  std::vector<int> shed;
+  Gatherings::Key last = Gatherings::kNone;
+  for (int call = 0; call < 8; ++call) last = gatherings.Add([&, call] { shed.push_back(call); });
+  gatherings.Remove(last);
+  EXPECT_TRUE(gatherings.ShedSome(kStart));
+  EXPECT_EQ(shed, (std::vector{6, 5}));
+  while (gatherings.ShedSome(kStart)) continue;
+  EXPECT_EQ(shed, (std::vector{6, 5, 4, 3, 2, 1}));
+}
+
+TEST(GatheringsTest, RoomGrowsBackAfterShedding) {
+  Gatherings gatherings;
+  const Gatherings::Key oldest = gatherings.Add([] {});
+  gatherings.Add([] {});
+  EXPECT_FALSE(gatherings.Crowded(kStart));
+  EXPECT_TRUE(gatherings.ShedSome(kStart));
+  const absl::Time later = kStart + Gatherings::kRegrowth;
+  EXPECT_TRUE(gatherings.Crowded(later - absl::Nanoseconds(1)));
+  EXPECT_FALSE(gatherings.Crowded(later));
+  gatherings.Remove(oldest);
+  EXPECT_FALSE(gatherings.Crowded(kStart));
+}
+
+}  // namespace
+}  // namespace deformd::server
