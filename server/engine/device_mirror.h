@@ -10,14 +10,16 @@
 
 namespace deformd::server {
 
-// A batch's host buffers as its kernels see them: copies in one device allocation, or on a CPU
-// the buffers themselves.
+// A batch's host buffers as its kernels see them: copies in one device allocation, or if
+// `in_place` the buffers themselves.
 class DeviceMirror {
  public:
   enum Direction : uint8_t { kUp = 1, kDown = 2, kBoth = kUp | kDown };
 
-  DeviceMirror(Device& device, Stream& stream)
-      : device_(device), stream_(stream), in_place_(device.info().kind == DeviceKind::kCpu) {}
+  DeviceMirror(Device& device, Stream& stream, bool in_place)
+      : device_(device), stream_(stream), in_place_(in_place) {}
+
+  bool in_place() const { return in_place_; }
 
   // `part` lies in `host`. One that is added again is still copied once, and one that follows on
   // from another in its buffer is copied with that.

@@ -18,11 +18,7 @@ constexpr int64_t kMaxKernels = 256;
 int DefaultLanes(const Device& device) { return device.info().kind == DeviceKind::kCpu ? 1 : 3; }
 
 // Whether it would hold a thread for no longer than tens of microseconds.
-bool IsTiny(const Plan& plan) {
-  const Problem& problem = plan.problem;
-  return WorkOf(plan) <= 1e7 &&
-         TotalBytes(problem.inputs) + TotalBytes(problem.outputs) <= (256 << 10);
-}
+bool IsTiny(const Plan& plan) { return FitsIn(plan, 256 << 10, 1e7); }
 
 std::vector<const Request*> RequestsOf(const auto& jobs) {
   std::vector<const Request*> requests;
@@ -40,15 +36,18 @@ absl::StatusOr<std::unique_ptr<Engine>> Engine::Create(Device& device, Observer&
   ABSL_ASSIGN_OR_RETURN(std::unique_ptr<Stream> probe_stream, device.CreateStream());
   std::unique_ptr<Engine> engine(new Engine(device, observer, limits, options,
                                             std::move(weights_stream), std::move(probe_stream)));
+  const auto make_lane = [&] {
+    return Lane::Create(device, engine->weights_, options.in_place_bytes);
+  };
   // A CPU's kernels would start a team of threads for every caller.
   if (device.info().kind != DeviceKind::kCpu) {
-    ABSL_ASSIGN_OR_RETURN(Lane lane, Lane::Create(device, engine->weights_));
+    ABSL_ASSIGN_OR_RETURN(Lane lane, make_lane());
     engine->callers_lane_.emplace(std::move(lane));
   }
   const int lanes = options.lanes > 0 ? options.lanes : DefaultLanes(device);
   for (int index = 0; index < lanes; ++index) {
-    ABSL_ASSIGN_OR_RETURN(Lane lane, Lane::Create(device, engine->weights_));
-    ABSL_ASSIGN_OR_RETURN(Lane side_lane, Lane::Create(device, engine->weights_));
+    ABSL_ASSIGN_OR_RETURN(Lane lane, make_lane());
+    ABSL_ASSIGN_OR_RETURN(Lane side_lane, make_lane());
     engine->threads_.emplace_back(&Engine::Serve, engine.get(),
                                   Worker{std::move(lane), std::move(side_lane)});
   }

@@ -25,6 +25,7 @@ struct EngineOptions {
   int lanes = 0;            // Batches in flight; 0 for one on a CPU and three on a GPU.
   double max_work = 1e14;   // Multiply-adds in one request.
   WatchOptions watch = {};
+  int64_t in_place_bytes = 32 << 10;  // See Lane::Create.
 };
 
 struct EngineStats {

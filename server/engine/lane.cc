@@ -58,10 +58,11 @@ struct Lane::Work {
   bool packs = false;
   Buffer scratch = {};
   Buffer faults = {};  // In host memory; empty for an operator that raises none.
+  absl::Duration elapsed = {};
 };
 
-absl::StatusOr<Lane> Lane::Create(Device& device, PackedWeights& weights) {
-  Lane lane(device, weights);
+absl::StatusOr<Lane> Lane::Create(Device& device, PackedWeights& weights, int64_t in_place_bytes) {
+  Lane lane(device, weights, in_place_bytes);
   ABSL_ASSIGN_OR_RETURN(lane.stream_, device.CreateStream());
   for (std::unique_ptr<Event>& mark : lane.marks_) {
     ABSL_ASSIGN_OR_RETURN(mark, device.CreateEvent());
@@ -70,15 +71,26 @@ absl::StatusOr<Lane> Lane::Create(Device& device, PackedWeights& weights) {
 }
 
 absl::StatusOr<Lane::Outcome> Lane::Run(std::span<const Request* const> batch, const Pause& pause) {
-  Work work{batch, DeviceMirror(device_, *stream_)};
+  Work work{batch, DeviceMirror(device_, *stream_, RunsInPlace(batch))};
   ABSL_RETURN_IF_ERROR(Allocate(work));
-  absl::Status status = Enqueue(work, pause);
+  const absl::Time start = absl::Now();
+  absl::Status status = work.mirror.in_place() ? Compute(work, pause) : Enqueue(work, pause);
   // Also after a failure, since what was queued before it still uses the buffers.
   status.Update(stream_->Synchronize());
   ABSL_RETURN_IF_ERROR(status);
+  work.elapsed = absl::Now() - start;
   const std::string& key = work.leader().batch_key;
   if (work.packs && !key.empty()) weights_.Keep(key, work.packed);
   return Collect(work);
+}
+
+bool Lane::RunsInPlace(std::span<const Request* const> batch) const {
+  if (device_.info().kind == DeviceKind::kCpu) return true;
+  // Each read then crosses the bus, which beats queueing two copies only if there are few.
+  constexpr double kMostWork = 1e5;
+  return std::ranges::all_of(batch, [&](const Request* request) {
+    return FitsIn(*request->plan, in_place_bytes_, kMostWork);
+  });
 }
 
 absl::Status Lane::Allocate(Work& work) {
@@ -119,17 +131,21 @@ absl::Status Lane::FindWeights(Work& work) {
 
 absl::Status Lane::Enqueue(Work& work, const Pause& pause) {
   Stream& stream = *stream_;
-  std::byte* const packed = work.packed ? work.packed->data() : nullptr;
   ABSL_RETURN_IF_ERROR(stream.Record(*marks_[0]));
   ABSL_RETURN_IF_ERROR(work.mirror.Copy(DeviceMirror::kUp));
   ABSL_RETURN_IF_ERROR(stream.Record(*marks_[1]));
-  if (work.packs) {
-    ABSL_RETURN_IF_ERROR(work.leader().plan->kernel->Pack(work.items.front(), packed, stream));
-  }
-  ABSL_RETURN_IF_ERROR(RunSlices(*work.launch, {work.items, packed, work.scratch.data()}, pause));
+  ABSL_RETURN_IF_ERROR(Compute(work, pause));
   ABSL_RETURN_IF_ERROR(stream.Record(*marks_[2]));
   ABSL_RETURN_IF_ERROR(work.mirror.Copy(DeviceMirror::kDown));
   return stream.Record(*marks_[3]);
+}
+
+absl::Status Lane::Compute(Work& work, const Pause& pause) {
+  std::byte* const packed = work.packed ? work.packed->data() : nullptr;
+  if (work.packs) {
+    ABSL_RETURN_IF_ERROR(work.leader().plan->kernel->Pack(work.items.front(), packed, *stream_));
+  }
+  return RunSlices(*work.launch, {work.items, packed, work.scratch.data()}, pause);
 }
 
 absl::Status Lane::RunSlices(const Launch& launch, const LaunchMemory& memory, const Pause& pause) {
@@ -147,13 +163,14 @@ absl::Status Lane::RunSlices(const Launch& launch, const LaunchMemory& memory, c
 
 absl::StatusOr<Lane::Outcome> Lane::Collect(const Work& work) const {
   const int size = std::ssize(work.batch);
-  Outcome outcome{.timing = {.batch_size = size},
+  Outcome outcome{.timing = {.compute = work.elapsed, .batch_size = size},
                   .report = {.op = work.leader().plan->op,
                              .size = size,
                              .uploaded_bytes = work.mirror.bytes(DeviceMirror::kUp),
                              .downloaded_bytes = work.mirror.bytes(DeviceMirror::kDown)},
                   .faults = std::vector<uint64_t>(size)};
   if (work.faults.size() > 0) std::copy_n(work.host_faults(), size, outcome.faults.begin());
+  if (work.mirror.in_place()) return outcome;
   ABSL_ASSIGN_OR_RETURN(outcome.timing.upload, marks_[1]->Since(*marks_[0]));
   ABSL_ASSIGN_OR_RETURN(outcome.timing.compute, marks_[2]->Since(*marks_[1]));
   ABSL_ASSIGN_OR_RETURN(outcome.timing.download, marks_[3]->Since(*marks_[2]));

@@ -27,7 +27,9 @@ class Lane {
   // ends the launch.
   using Pause = std::function<absl::Status(absl::Duration slice_time)>;
 
-  static absl::StatusOr<Lane> Create(Device& device, PackedWeights& weights);
+  // A GPU's kernels use the host's memory directly for simple requests of up to `in_place_bytes`.
+  static absl::StatusOr<Lane> Create(Device& device, PackedWeights& weights,
+                                     int64_t in_place_bytes);
 
   // Runs sealed requests with equal batch keys as one launch. Whether or not that succeeds, the
   // device has finished with their memory on return.
@@ -36,18 +38,24 @@ class Lane {
  private:
   struct Work;
 
-  Lane(Device& device, PackedWeights& weights)
-      : device_(device), weights_(weights), pool_bytes_(device.device_usage().limit) {}
+  Lane(Device& device, PackedWeights& weights, int64_t in_place_bytes)
+      : device_(device),
+        weights_(weights),
+        pool_bytes_(device.device_usage().limit),
+        in_place_bytes_(in_place_bytes) {}
 
+  bool RunsInPlace(std::span<const Request* const> batch) const;
   absl::Status Allocate(Work& work);
   absl::Status FindWeights(Work& work);
   absl::Status Enqueue(Work& work, const Pause& pause);
+  absl::Status Compute(Work& work, const Pause& pause);
   absl::Status RunSlices(const Launch& launch, const LaunchMemory& memory, const Pause& pause);
   absl::StatusOr<Outcome> Collect(const Work& work) const;
 
   Device& device_;
   PackedWeights& weights_;
   int64_t pool_bytes_;
+  int64_t in_place_bytes_;
   std::unique_ptr<Stream> stream_;
   std::array<std::unique_ptr<Event>, 4> marks_;  // Around the three phases.
 };

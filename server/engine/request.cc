@@ -109,6 +109,11 @@ double WorkOf(const Plan& plan) {
          (samples == nullptr ? static_cast<double>(row) : kCorners * samples(plan.problem));
 }
 
+bool FitsIn(const Plan& plan, int64_t bytes, double work) {
+  return TotalBytes(plan.problem.inputs) + TotalBytes(plan.problem.outputs) <= bytes &&
+         WorkOf(plan) <= work;
+}
+
 int64_t TotalBytes(std::span<const std::optional<TensorSpec>> specs) {
   int64_t bytes = 0;
   for (const std::optional<TensorSpec>& spec : specs) bytes += spec ? spec->bytes() : 0;

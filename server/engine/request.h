@@ -102,6 +102,9 @@ struct Request {
 // The multiply-adds that a plan may take, whatever its tensors hold.
 double WorkOf(const Plan& plan);
 
+// Whether its inputs and outputs, and its work, are at most these.
+bool FitsIn(const Plan& plan, int64_t bytes, double work);
+
 // The size of the tensors that are present.
 int64_t TotalBytes(std::span<const std::optional<TensorSpec>> specs);
 

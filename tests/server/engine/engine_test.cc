@@ -51,6 +51,19 @@ TEST_P(EngineTest, RunsEmptyTensors) {
   EXPECT_EQ(TextOf(Send({"", ""}, Weights::kDigest).get()), "");
 }
 
+TEST_P(EngineTest, ATinyRequestIsNotCopied) {
+  in_place_bytes_ = kKiB;
+  Restart({});
+  EXPECT_EQ(TextOf(Send({"abc", "de"}).get()), "abcde");
+  EXPECT_THAT(Send({.fault = 1}).get(), FailsWith(absl::StatusCode::kInvalidArgument));
+  ASSERT_OK_AND_ASSIGN(const Reply tiny, Send({std::string(400, 'i')}).get());
+  EXPECT_GT(tiny.timing.compute, absl::ZeroDuration());
+  ASSERT_OK(Send({std::string(600, 'i')}).get());
+  const std::vector<BatchReport> batches = recorder_.batches();
+  EXPECT_EQ(batches.at(2).uploaded_bytes + batches.at(2).downloaded_bytes, 0);
+  EXPECT_EQ(batches.at(3).uploaded_bytes > 0, GetParam() != "cpu");
+}
+
 TEST_P(EngineTest, CopiesWeightsToAGpuOnceAndNothingToACpu) {
   const Append call{std::string(1000, 'i'), std::string(5000, 'w')};
   ASSERT_OK(Send(call).get());

@@ -103,7 +103,8 @@ void EngineTest::TearDown() {
   EXPECT_EQ(device_->device_usage().in_use, 0);
 }
 
-void EngineTest::Restart(const EngineOptions& options) {
+void EngineTest::Restart(EngineOptions options) {
+  options.in_place_bytes = in_place_bytes_;
   engine_ = Engine::Create(*device_, recorder_, options).value();
 }
 

@@ -74,13 +74,14 @@ class EngineTest : public testing::TestWithParam<std::string> {
   void SetUp() override;
   void TearDown() override;
 
-  void Restart(const EngineOptions& options);
+  void Restart(EngineOptions options);
 
   absl::StatusOr<std::unique_ptr<Request>> Admit(const Append& call,
                                                  Weights weights = Weights::kBytesAndDigest);
   FutureReply Send(const Append& call, Weights weights = Weights::kBytesAndDigest,
                    Urgency urgency = {});
 
+  int64_t in_place_bytes_ = 0;  // So that small requests are copied as large ones are.
   Recorder recorder_;
   std::unique_ptr<Device> device_;
   std::unique_ptr<Engine> engine_;
