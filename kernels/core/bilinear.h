@@ -53,9 +53,4 @@ struct ZeroPadded {
   bool has_high;
 };
 
-template <typename Real>
-DEFORMD_PORTABLE AxisSample<Real> SampleZeroPadded(int32_t base, Real offset, int32_t size) {
-  return ZeroPadded<Real>(base, offset, size).Sample();
-}
-
 }  // namespace deformd

@@ -48,6 +48,10 @@ Axis AxisOf(const Arguments& arguments, const TensorSpec& input, const TensorSpe
           .pad_after = at(kPadding, 2 + axis)};
 }
 
+bool HasMasterWeights(const Arguments& arguments, const TensorSpec& input) {
+  return IsHalfPrecision(input.dtype) && arguments.attribute<bool>(kMasterWeights);
+}
+
 absl::Status CheckChannels(int64_t channels, const Shape& weight) {
   const auto refuse = [&](const auto&... expected) {
     return InvalidArgument("input 'weight' has shape ", ShapeText(weight), expected...);
@@ -119,7 +123,8 @@ absl::Status CheckConvolution(const Arguments& arguments, const TensorSpec& inpu
   const bool channels_last = ChannelsLast(arguments);
   ABSL_RETURN_IF_ERROR(CheckFloating("input", input));
   ABSL_RETURN_IF_ERROR(CheckRank("input", input, 4, channels_last ? "(N,H,W,C)" : "(N,C,H,W)"));
-  ABSL_RETURN_IF_ERROR(CheckDType("weight", weight, input.dtype));
+  ABSL_RETURN_IF_ERROR(CheckDType(
+      "weight", weight, HasMasterWeights(arguments, input) ? DType::kFloat32 : input.dtype));
   ABSL_RETURN_IF_ERROR(CheckRank("weight", weight, 4, "(Co,C/G,kh,kw)"));
   ABSL_RETURN_IF_ERROR(CheckChannels(ChannelsOf(input, channels_last), weight.shape));
   ABSL_RETURN_IF_ERROR(CheckAttributes(arguments));
@@ -135,6 +140,7 @@ ConvShape ConvolutionShape(const Arguments& arguments, const TensorSpec& input,
   layer.channels_last = ChannelsLast(arguments);
   layer.allow_tf32 =
       input.dtype == DType::kFloat32 && arguments.attribute<std::string>(kPrecision) == "tf32";
+  layer.master_weights = HasMasterWeights(arguments, input);
   layer.channels = static_cast<int32_t>(ChannelsOf(input, layer.channels_last));
   layer.out_channels = static_cast<int32_t>(weight.shape[0]);
   layer.groups = static_cast<int32_t>(layer.channels / weight.shape[1]);

@@ -39,6 +39,8 @@ std::vector<AttributeSchema> LayerAttributes(std::initializer_list<AttributeSche
        .doc = "With nhwc, every tensor that has an axis N has its channels last.",
        .default_value = "nchw",
        .choices = {"nchw", "nhwc"}},
+      {"master_weights", AttributeType::kBool,
+       "Takes float32 weights and biases beside half precision, and rounds them to it.", false},
   };
   attributes.insert(attributes.end(), more);
   return attributes;

@@ -29,6 +29,7 @@ struct Layer {
   bool has_bias;
   bool channels_last;
   bool allow_tf32;
+  bool master_weights;  // Weights, biases and their gradients are float32 beside half precision.
   int32_t channels;
   int32_t out_channels;
   int32_t groups;
@@ -36,6 +37,7 @@ struct Layer {
   Window rows;
   Window columns;
 
+  DType weight_dtype() const { return master_weights ? DType::kFloat32 : dtype; }
   DEFORMD_PORTABLE int32_t taps() const { return rows.size * columns.size; }
   DEFORMD_PORTABLE int32_t group_channels() const { return channels / groups; }
   DEFORMD_PORTABLE int32_t group_out_channels() const { return out_channels / groups; }

@@ -77,9 +77,10 @@ std::string KeyOf(const Layer& layer) {
   };
   return absl::StrCat(layer.dtype, ",", layer.offset_dtype, ",",
                       layer.has_mask ? NameOf(layer.mask_dtype) : "", layer.has_bias ? ",bias" : "",
-                      layer.channels_last ? ",nhwc" : "", layer.allow_tf32 ? ",tf32" : "", ",",
-                      layer.channels, ">", layer.out_channels, "g", layer.groups, "d",
-                      layer.offset_groups, ",", window(layer.rows), ",", window(layer.columns));
+                      layer.channels_last ? ",nhwc" : "", layer.allow_tf32 ? ",tf32" : "",
+                      layer.master_weights ? ",master" : "", ",", layer.channels, ">",
+                      layer.out_channels, "g", layer.groups, "d", layer.offset_groups, ",",
+                      window(layer.rows), ",", window(layer.columns));
 }
 
 namespace backward {
@@ -92,7 +93,7 @@ absl::StatusOr<OutputSpecs> InferOutputs(const Arguments& arguments) {
   ABSL_RETURN_IF_ERROR(CheckDType("grad_output", grad_output, output.dtype));
   ABSL_RETURN_IF_ERROR(
       CheckShape("grad_output", grad_output, output.shape, "that of the forward pass's output"));
-  const TensorSpec bias{output.dtype, {operands.weight.shape[0]}};
+  const TensorSpec bias{operands.weight.dtype, {operands.weight.shape[0]}};
   return OutputSpecs{operands.input, operands.offset, operands.weight, bias, operands.mask};
 }
 
@@ -114,7 +115,7 @@ int ChannelsPerTap(const Arguments& arguments) {
 
 absl::Status CheckOffsetWeight(const Arguments& arguments, const Layer& layer) {
   const TensorSpec& weight = *arguments.inputs[kOffsetWeight];
-  ABSL_RETURN_IF_ERROR(CheckDType("offset_weight", weight, layer.dtype));
+  ABSL_RETURN_IF_ERROR(CheckDType("offset_weight", weight, layer.weight_dtype()));
   ABSL_RETURN_IF_ERROR(CheckRank("offset_weight", weight, 4, "(Ca,C,kh,kw)"));
   const int64_t filters = weight.shape[0];
   ABSL_RETURN_IF_ERROR(CheckShape("offset_weight", weight,

@@ -16,7 +16,7 @@ enum Input : uint8_t { kInput, kOffset, kWeight, kMask, kBias };
 enum Output : uint8_t { kOutput };
 
 // All three operators start with these.
-enum Attribute : uint8_t { kStride, kDilation, kPadding, kPrecision, kLayout };
+enum Attribute : uint8_t { kStride, kDilation, kPadding, kPrecision, kLayout, kMasterWeights };
 
 absl::StatusOr<OutputSpecs> InferOutputs(const Arguments& arguments);
 ConvShape ShapeOf(const Arguments& arguments);
@@ -28,7 +28,7 @@ namespace backward {
 
 enum Input : uint8_t { kGradOutput, kInput, kOffset, kWeight, kMask };
 enum Output : uint8_t { kGradInput, kGradOffset, kGradWeight, kGradBias, kGradMask };
-enum Attribute : uint8_t { kBoundarySlope = kLayout + 1 };
+enum Attribute : uint8_t { kBoundarySlope = kMasterWeights + 1 };
 
 absl::StatusOr<OutputSpecs> InferOutputs(const Arguments& arguments);
 
@@ -43,7 +43,7 @@ bool BoundarySlope(const Arguments& arguments);
 namespace pack {
 
 enum Input : uint8_t { kInput, kWeight, kBias, kOffsetWeight, kOffsetBias, kOffsetInput };
-enum Attribute : uint8_t { kModulated = kLayout + 1, kMaskScale };
+enum Attribute : uint8_t { kModulated = kMasterWeights + 1, kMaskScale };
 
 struct PackShape {
   ConvShape conv;  // The deformable stage. Its offset and mask are float32, or float64.

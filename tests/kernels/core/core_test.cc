@@ -144,27 +144,27 @@ TEST(HostTensorTest, RoundsToTheNearestValueOfItsType) {
 }
 
 TEST(ZeroPaddedRuleTest, WeighsTheTwoNeighbours) {
-  EXPECT_THAT(SampleZeroPadded(3, -1.75F, 5), FieldsAre(1, 2, 0.75, 0.25, true));
-  EXPECT_THAT(SampleZeroPadded(0, 2.0F, 5), FieldsAre(2, 3, 1, 0, true));
+  EXPECT_THAT(ZeroPadded(3, -1.75F, 5).Sample(), FieldsAre(1, 2, 0.75, 0.25, true));
+  EXPECT_THAT(ZeroPadded(0, 2.0F, 5).Sample(), FieldsAre(2, 3, 1, 0, true));
 }
 
 TEST(ZeroPaddedRuleTest, ANeighbourOffTheAxisHasNoWeightAndASafeIndex) {
-  EXPECT_THAT(SampleZeroPadded(-1, 0.25F, 5), FieldsAre(0, 0, 0, 0.25, true));
-  EXPECT_THAT(SampleZeroPadded(4, 0.25F, 5), FieldsAre(4, 4, 0.75, 0, true));
+  EXPECT_THAT(ZeroPadded(-1, 0.25F, 5).Sample(), FieldsAre(0, 0, 0, 0.25, true));
+  EXPECT_THAT(ZeroPadded(4, 0.25F, 5).Sample(), FieldsAre(4, 4, 0.75, 0, true));
 }
 
 TEST(ZeroPaddedRuleTest, IsDeadFromMinusOneAndFromTheSize) {
   for (double offset : {-1.0, 5.0, -1.5, 0x1p31, -0x1p32, 1e300, kInf, -kInf, std::nan("")}) {
-    EXPECT_FALSE(SampleZeroPadded(0, offset, 5).live) << offset;
+    EXPECT_FALSE(ZeroPadded(0, offset, 5).Sample().live) << offset;
   }
-  EXPECT_FALSE(SampleZeroPadded(0, -0.5, 0).live);
-  EXPECT_TRUE(SampleZeroPadded(-1, 1e-20F, 5).live);
-  EXPECT_TRUE(SampleZeroPadded(5, -1e-20F, 5).live);
+  EXPECT_FALSE(ZeroPadded(0, -0.5, 0).Sample().live);
+  EXPECT_TRUE(ZeroPadded(-1, 1e-20F, 5).Sample().live);
+  EXPECT_TRUE(ZeroPadded(5, -1e-20F, 5).Sample().live);
 }
 
 TEST(ZeroPaddedRuleTest, KeepsTheFractionExactOnAWideAxis) {
   constexpr int32_t kFar = 100'000'001;
-  EXPECT_THAT(SampleZeroPadded(kFar, 0.125F, kMaxAxisSize),
+  EXPECT_THAT(ZeroPadded(kFar, 0.125F, kMaxAxisSize).Sample(),
               FieldsAre(kFar, kFar + 1, 0.875, 0.125, true));
 }
 

@@ -34,7 +34,7 @@ void PackWeights(const Blocking& blocking, const void* weight, const void* bias,
                  int threads) {
   const Layer& layer = blocking.layer;
   const auto rows_of = [&](const void* tensor, int64_t length) {
-    return SourceMatrix{layer.dtype, static_cast<const std::byte*>(tensor), length, 1};
+    return SourceMatrix{layer.weight_dtype(), static_cast<const std::byte*>(tensor), length, 1};
   };
   const SourceMatrix filters = rows_of(weight, int64_t{layer.group_channels()} * layer.taps());
   const int64_t matrices = blocking.bundles * blocking.passes() * blocking.panels();
@@ -48,10 +48,14 @@ void PackWeights(const Blocking& blocking, const void* weight, const void* bias,
 
   Real* biases = packed + blocking.BiasAt(0, 0);
   std::fill(biases, packed + blocking.packed_elements(), 0);
-  if (bias == nullptr) return;
-  CopyMatrix(rows_of(bias, blocking.bundle_out_channels()),
-             TargetOf(biases, blocking.padded_width(), 1), blocking.bundles,
-             blocking.bundle_out_channels());
+  if (bias != nullptr) {
+    CopyMatrix(rows_of(bias, blocking.bundle_out_channels()),
+               TargetOf(biases, blocking.padded_width(), 1), blocking.bundles,
+               blocking.bundle_out_channels());
+  }
+  if (layer.master_weights) {
+    RoundTo(layer.dtype, TargetOf(packed, 0, 1), blocking.packed_elements(), threads);
+  }
 }
 
 template <typename Real>

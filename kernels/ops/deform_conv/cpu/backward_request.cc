@@ -263,7 +263,7 @@ void BackwardRequest<Real>::WriteSums(const Item& item, const std::byte* scratch
   const int64_t outputs = blocking_.layer.out_channels;
   auto* bias = static_cast<std::byte*>(item.outputs[backward::kGradBias]);
   CopyMatrix(SourceOf(bias_sums_.In(scratch), outputs, 1),
-             {blocking_.layer.dtype, bias, outputs, 1}, 1, outputs);
+             {blocking_.layer.weight_dtype(), bias, outputs, 1}, 1, outputs);
 }
 
 template class BackwardRequest<float>;

@@ -63,18 +63,22 @@ void PackFilters(const GradientBlocking& blocking, const void* weight, Real* fil
     std::fill(filters + blocking.FiltersAt(pass), filters + blocking.FiltersAt(pass + 1), 0);
   });
   const int64_t taps = blocking.layer.taps();
-  const SourceMatrix from{blocking.layer.dtype, static_cast<const std::byte*>(weight), taps, 1};
+  const SourceMatrix from{blocking.layer.weight_dtype(), static_cast<const std::byte*>(weight),
+                          taps, 1};
   ForEachPiece(blocking, threads, [&](int64_t weight_at, int64_t filters_at, int64_t channels) {
     CopyMatrix(from.From(0, weight_at), TargetOf(filters + filters_at, 1, blocking.run_channels),
                channels, taps);
   });
+  if (blocking.layer.master_weights) {
+    RoundTo(blocking.layer.dtype, TargetOf(filters, 0, 1), blocking.filter_values(), threads);
+  }
 }
 
 template <typename Real>
 void UnpackFilters(const GradientBlocking& blocking, const Real* filters, void* weight,
                    int threads) {
   const int64_t taps = blocking.layer.taps();
-  const TargetMatrix to{blocking.layer.dtype, static_cast<std::byte*>(weight), taps, 1};
+  const TargetMatrix to{blocking.layer.weight_dtype(), static_cast<std::byte*>(weight), taps, 1};
   ForEachPiece(blocking, threads, [&](int64_t weight_at, int64_t filters_at, int64_t channels) {
     CopyMatrix(SourceOf(filters + filters_at, 1, blocking.run_channels), to.From(0, weight_at),
                channels, taps);

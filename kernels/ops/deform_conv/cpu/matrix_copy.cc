@@ -1,7 +1,11 @@
 #include "kernels/ops/deform_conv/cpu/matrix_copy.h"
 
 #include <algorithm>
+#include <array>
 #include <utility>
+
+#include "kernels/core/portable.h"
+#include "kernels/runtime/parallel.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/ops/deform_conv/cpu/matrix_copy.cc"
@@ -177,6 +181,17 @@ void CopyMatrix(SourceMatrix from, TargetMatrix to, int64_t rows, int64_t column
     std::swap(rows, columns);
   }
   HWY_DYNAMIC_DISPATCH(CopyFromRows)(from, to, rows, columns);
+}
+
+void RoundTo(DType dtype, TargetMatrix row, int64_t count, int threads) {
+  constexpr int64_t kBlock = 8192;
+  ParallelFor(threads, CeilDiv(count, kBlock), [&](int64_t block, int /*thread*/) {
+    const TargetMatrix wide = row.From(0, block * kBlock);
+    const int64_t length = std::min(kBlock, count - block * kBlock);
+    std::array<std::byte, 2 * kBlock> narrow;
+    CopyMatrix({wide.dtype, wide.data, 0, 1}, {dtype, narrow.data(), 0, 1}, 1, length);
+    CopyMatrix({dtype, narrow.data(), 0, 1}, wide, 1, length);
+  });
 }
 
 }  // namespace deformd::conv::cpu

@@ -42,4 +42,7 @@ TargetMatrix TargetOf(Real* data, int64_t row_stride, int64_t column_stride) {
 // float32 and the other is no wider.
 void CopyMatrix(SourceMatrix from, TargetMatrix to, int64_t rows, int64_t columns);
 
+// Gives each of a row's first `count` float32 values the nearest that a half-precision `dtype` has.
+void RoundTo(DType dtype, TargetMatrix row, int64_t count, int threads);
+
 }  // namespace deformd::conv::cpu

@@ -28,7 +28,7 @@ struct AxisSamples {
   hn::Mask<D> live_or_boundary;  // With the points at exactly -1.
 };
 
-// SampleZeroPadded for a vector of points. The border takes the place of its cases at the edges.
+// ZeroPadded for a vector of points. The border takes the place of its cases at the edges.
 template <class D>
 HWY_INLINE AxisSamples<D> SampleAxis(D d, hn::Vec<hn::RebindToSigned<D>> base, hn::Vec<D> offset,
                                      int64_t size) {

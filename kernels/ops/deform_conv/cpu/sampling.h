@@ -59,7 +59,7 @@ struct SamplingTable {
 };
 
 // Derives the corners and weights of the first `pixels` pixels from the other three arrays, by the
-// rule of SampleZeroPadded.
+// rule of ZeroPadded.
 template <typename Real>
 void FillTable(const Layer& layer, BorderedPlane plane, const SamplingTable<Real>& table,
                int pixels);

@@ -63,10 +63,10 @@ template <typename T>
 __device__ void PutBias(const PackParams& params, const Place& place) {
   const Blocking& blocking = params.blocking;
   const bool real = params.layer.has_bias && place.output < blocking.block_outputs;
-  const auto* bias = static_cast<const T*>(params.bias);
+  const int32_t output = place.block * blocking.block_outputs + place.output;
   auto* packed = static_cast<Wide<T>*>(params.packed_bias);
   packed[int64_t{place.block} * blocking.padded_outputs + place.output] =
-      real ? Widen(bias[place.block * blocking.block_outputs + place.output]) : 0;
+      real ? Widen(LoadWeight<T>(params.layer, params.bias, output)) : 0;
 }
 
 __host__ __device__ uint32_t BlocksPerOutput(const Blocking& blocking) {

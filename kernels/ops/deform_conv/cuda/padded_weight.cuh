@@ -15,6 +15,15 @@ struct WeightIndex {
   int32_t vector;
 };
 
+// Element `index` of a weight or a bias, in the data's type.
+template <typename T>
+__device__ __forceinline__ T LoadWeight(const Layer& layer, const void* weights, int64_t index) {
+  if constexpr (sizeof(T) == 2) {
+    if (layer.master_weights) return Narrow<T>(static_cast<const float*>(weights)[index]);
+  }
+  return static_cast<const T*>(weights)[index];
+}
+
 // A vector of a block's weight matrix, with zeros in the padding and between merged groups.
 template <typename T>
 __device__ __forceinline__ Vector<T> PaddedWeights(const LayerParams& params, const void* weight,
@@ -30,12 +39,11 @@ __device__ __forceinline__ Vector<T> PaddedWeights(const LayerParams& params, co
   const int32_t output = at.block * blocking.block_outputs + at.output;
   const int32_t channels = layer.group_channels();
   const int32_t first = source.channel - output / layer.group_out_channels() * channels;
-  const T* const filter =
-      static_cast<const T*>(weight) + int64_t{output} * channels * layer.taps() + at.tap;
+  const int64_t filter = int64_t{output} * channels * layer.taps() + at.tap;
 #pragma unroll
   for (int i = 0; i < Vector<T>::kSize; ++i) {
     const int32_t index = min(max(first + i, 0), channels - 1) * layer.taps();
-    const T value = filter[index];
+    const T value = LoadWeight<T>(layer, weight, filter + index);
     if (i < source.count && first + i >= 0 && first + i < channels) weights[i] = value;
   }
   return weights;

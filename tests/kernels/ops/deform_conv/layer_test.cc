@@ -62,6 +62,40 @@ TEST_P(AnyConvTest, GivesTheSameBitsAloneBatchedAndMisaligned) {
   if (largest <= 1) GTEST_SKIP() << kNoCases;
 }
 
+HostTensor As(DType dtype, const HostTensor& tensor) {
+  return HostTensor::FromDoubles({dtype, tensor.shape()}, tensor.ToDoubles());
+}
+
+TEST_P(AnyConvTest, MasterWeightsGiveTheBitsOfWeightsThatWereRoundedFirst) {
+  int ran = 0;
+  for (int trial = 0; trial < Trials(16); ++trial) {
+    ConvCase shape = trial % 2 == 0 ? ConvCase::Round(random_) : ConvCase::Odd(random_);
+    shape.dtype = trial % 4 < 2 ? DType::kFloat16 : DType::kBFloat16;
+    HostRequest rounded = RequestFor(shape);
+    if (!Supports(rounded)) continue;
+    HostRequest master = rounded;
+    for (const char* name : {"weight", "bias", "offset_weight", "offset_bias"}) {
+      if (!master.inputs.contains(name)) continue;
+      master.inputs[name] = As(DType::kFloat32, rounded.inputs[name]);
+      EditValues(master, name, [](size_t, double& value) { value *= 0.9; });
+      rounded.inputs[name] = As(shape.dtype, master.inputs[name]);
+    }
+    EXPECT_THAT(Run(master), IsInvalid("'weight' has type float32"));
+    master.attributes["master_weights"] = true;
+    ASSERT_OK_AND_ASSIGN(auto got, Run(master, {.misalign = trial % 3 == 0}));
+    ASSERT_OK_AND_ASSIGN(auto want, Run(rounded));
+    if (got.contains("grad_weight")) {
+      for (const char* name : {"grad_weight", "grad_bias"}) {
+        EXPECT_EQ(got[name].dtype(), DType::kFloat32);
+        got[name] = As(shape.dtype, got[name]);
+      }
+    }
+    EXPECT_TRUE(SameBits(got, want)) << Describe(master);
+    ++ran;
+  }
+  if (ran == 0) GTEST_SKIP() << kNoCases;
+}
+
 TEST_P(AnyConvTest, IsRightInManySmallSlices) {
   for (bool channels_last : {false, true}) {
     const ConvCase shape{.images = 5,

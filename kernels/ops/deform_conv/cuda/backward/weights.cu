@@ -80,6 +80,16 @@ __device__ __forceinline__ void SumOverThreads(Sum (&totals)[kCount], int apart)
 }
 
 template <typename T>
+__device__ __forceinline__ void StoreGradient(const Layer& layer, void* gradients, int64_t index,
+                                              Wide<T> value) {
+  if (sizeof(T) == 2 && layer.master_weights) {
+    static_cast<Wide<T>*>(gradients)[index] = value;
+  } else {
+    static_cast<T*>(gradients)[index] = Narrow<T>(value);
+  }
+}
+
+template <typename T>
 __device__ __forceinline__ void SumWeights(const SumParams& sum, int32_t output, int32_t run) {
   const BackwardParams& params = sum.slice;
   const Blocking& blocking = params.blocking;
@@ -111,10 +121,12 @@ __device__ __forceinline__ void SumWeights(const SumParams& sum, int32_t output,
   }
   SumOverThreads(totals, across);
   if (ThreadIndex() >= across) return;
-  T* const filter = static_cast<T*>(params.grad_weight) + int64_t{output} * filter_size;
+  const int64_t filter = int64_t{output} * filter_size;
 #pragma unroll
   for (int i = 0; i < kThreadWeights; ++i) {
-    if (first + i * across < filter_size) filter[first + i * across] = Narrow<T>(totals[i]);
+    const int32_t in_filter = first + i * across;
+    if (in_filter >= filter_size) break;
+    StoreGradient<T>(params.layer, params.grad_weight, filter + in_filter, totals[i]);
   }
 }
 
@@ -127,7 +139,7 @@ __device__ __forceinline__ void SumBias(const BackwardParams& params, int32_t ou
     total[0] += tiles[tile * params.layer.out_channels];
   }
   SumOverThreads(total, 1);
-  if (ThreadIndex() == 0) static_cast<T*>(params.grad_bias)[output] = Narrow<T>(total[0]);
+  if (ThreadIndex() == 0) StoreGradient<T>(params.layer, params.grad_bias, output, total[0]);
 }
 
 template <typename T>
