@@ -69,11 +69,15 @@ nb::dlpack::dtype DlpackType(DType dtype) {
   return {static_cast<uint8_t>(code), static_cast<uint8_t>(8 * SizeOf(dtype)), 1};
 }
 
-CUstream_st* StreamAt(uintptr_t address) {
-  return reinterpret_cast<CUstream_st*>(address);  // NOLINT(performance-no-int-to-ptr): a handle.
+void* MemoryAt(uintptr_t address) {
+  return reinterpret_cast<void*>(
+      address);  // NOLINT(performance-no-int-to-ptr): Python has no other.
 }
 
-// Python is given no way to make a kernel overrun: each array must be what was planned for.
+CUstream_st* StreamAt(uintptr_t address) { return static_cast<CUstream_st*>(MemoryAt(address)); }
+
+// Each array must be what was planned for, so that no kernel overruns. Only RunAt trusts its
+// caller.
 class PythonOperation {
  public:
   PythonOperation(const std::string& device, std::string op, const ByName<PythonSpec>& inputs,
@@ -99,10 +103,24 @@ class PythonOperation {
     Operands operands = InWorkspace(workspace);
     Gather("input", inputs, inputs_, operands.inputs);
     Gather("output", outputs, operation_.outputs(), operands.outputs);
-    Check(operation_.Run(operands, StreamAt(stream)));
-    const auto* fault = reinterpret_cast<const std::byte*>(operation_.FaultWord(operands));
-    if (fault == nullptr) return std::nullopt;
-    return fault - static_cast<const std::byte*>(operands.workspace);
+    return RunOn(operands, stream);
+  }
+
+  // The inputs and then the outputs, each in the order of their names, and last the workspace.
+  std::optional<int64_t> RunAt(const std::vector<uintptr_t>& addresses, uintptr_t stream) const {
+    const size_t expected = inputs_.size() + operation_.outputs().size() + 1;
+    if (addresses.size() != expected) {
+      Check(InvalidArgument(op_, ": ", addresses.size(), " addresses are given, expected ",
+                            expected));
+    }
+    Operands operands{.inputs = {}, .outputs = {}, .may_replay = true};
+    auto next = addresses.begin();
+    for (const auto& [name, spec] : inputs_) operands.inputs.emplace(name, MemoryAt(*next++));
+    for (const auto& [name, spec] : operation_.outputs()) {
+      operands.outputs.emplace(name, MemoryAt(*next++));
+    }
+    operands.workspace = MemoryAt(*next);
+    return RunOn(operands, stream);
   }
 
   void Finish(const Writable& workspace, uintptr_t stream) const {
@@ -110,6 +128,13 @@ class PythonOperation {
   }
 
  private:
+  std::optional<int64_t> RunOn(const Operands& operands, uintptr_t stream) const {
+    Check(operation_.Run(operands, StreamAt(stream)));
+    const auto* fault = reinterpret_cast<const std::byte*>(operation_.FaultWord(operands));
+    if (fault == nullptr) return std::nullopt;
+    return fault - static_cast<const std::byte*>(operands.workspace);
+  }
+
   template <typename Array>
   void CheckDevice(std::string_view role, std::string_view name, const Array& array) const {
     const DeviceInfo& info = device_.info();
@@ -160,6 +185,7 @@ void Define(nb::module_& module) {
   using nb::arg;
   using ReleaseGil = nb::call_guard<nb::gil_scoped_release>;
   module.doc() = "deformd's operators, run in this process on the caller's memory and stream.";
+  nb::set_leak_warnings(false);  // Callers keep their plans until the process ends.
   module.attr("__version__") = Version();
   nb::class_<PythonOperation>(module, "Operation",
                               "An operator, planned for a device, shapes and attributes.")
@@ -174,6 +200,9 @@ void Define(nb::module_& module) {
            arg("workspace").noconvert(), arg("stream") = 0, ReleaseGil(),
            "Queues the work. Gives the place in the workspace of the 8 bytes that a bad value "
            "leaves non-zero, or None if the operator accepts every value.")
+      .def("run_at", &PythonOperation::RunAt, arg("addresses"), arg("stream") = 0, ReleaseGil(),
+           "As run, but quicker and unchecked. It takes the addresses of the inputs and then of "
+           "the outputs, each in the order of their names, and last of the workspace.")
       .def("finish", &PythonOperation::Finish, arg("workspace").noconvert(), arg("stream") = 0,
            ReleaseGil(), "Waits for the stream, and raises ValueError for such a value.");
 }

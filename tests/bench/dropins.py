@@ -30,6 +30,7 @@ LIBRARIES = (torchvision.ops.deform_conv2d, deformd.torchvision.deform_conv2d)
 LAYOUTS = {"NCHW": torch.contiguous_format, "Channels-last": torch.channels_last}
 ROUNDS = 7
 ROUND_SECONDS = 0.01
+PASS_LENGTH = 8
 
 
 def seconds_per_call(run: Run, calls: int) -> float:
@@ -130,6 +131,25 @@ class Deformable(nn.Module):
         return self.convolve(x, offset, self.weight, None, self.stride, 1, mask=logits.sigmoid())
 
 
+class Placeholder(torch.autograd.Function):
+    """Only allocates its results, which is the least that a layer written in Python can do."""
+
+    @staticmethod
+    def convolve(x: Tensor, offset: Tensor, weight: Tensor, *_: Any, mask: Tensor) -> Tensor:
+        return Placeholder.apply(x, offset, weight, mask)
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, offset: Tensor, weight: Tensor, mask: Tensor) -> Tensor:
+        ctx.save_for_backward(x, offset, weight, mask)
+        layout = torch.contiguous_format if x.is_contiguous() else torch.channels_last
+        shape = x.shape[:2] + offset.shape[2:]
+        return torch.empty(shape, dtype=x.dtype, device=x.device, memory_format=layout)
+
+    @staticmethod
+    def backward(ctx: Any, _: Tensor) -> tuple[Tensor, ...]:
+        return tuple(torch.empty_like(tensor) for tensor in ctx.saved_tensors)
+
+
 def captured(work: Run) -> Run:
     side = torch.cuda.Stream()
     side.wait_stream(torch.cuda.current_stream())
@@ -170,14 +190,15 @@ def training_step(convolve: Callable[..., Tensor] | None, layout: Any, graph: bo
 
 def resnet_row(layout: str) -> list[Any]:
     # torchvision's kernels ignore the current stream, so a graph would leave them out.
-    steps = [(LIBRARIES[0], False), (LIBRARIES[1], False), (LIBRARIES[1], True), (None, False)]
-    theirs, ours, graphed, plain = (
+    steps = [(LIBRARIES[0], False), (LIBRARIES[1], False), (LIBRARIES[1], True)]
+    steps += [(Placeholder.convolve, False), (None, False)]
+    theirs, ours, graphed, *floors = (
         in_a_row(training_step(convolve, LAYOUTS[layout], graph)) for convolve, graph in steps
     )
-    return [layout, theirs, ours, theirs / ours, graphed, theirs / graphed, plain]
+    return [layout, theirs, ours, theirs / ours, graphed, theirs / graphed, *floors]
 
 
-def other_operator(row: Row) -> tuple[Run, list[Tensor]]:
+def other_operator(row: Row) -> tuple[partial[Tensor], list[Tensor]]:
     """A row's call, and the inputs that have gradients."""
     input = torch.randn(row["input"]).to(getattr(torch, row.get("dtype", "float32")))
     if row["op"] == "pad":
@@ -217,19 +238,26 @@ def kernel_times(options: argparse.Namespace, rows: list[Row], direction: str) -
         return {result["name"]: result["microseconds"] for result in json.load(output)}
 
 
+def backward_of(call: partial[Tensor], leaves: list[Tensor], count: int) -> Run:
+    """One backward pass through `count` such calls, each with leaves of its own."""
+    outputs, all_leaves = [], []
+    for _ in range(count):
+        own = {id(leaf): leaf.detach().requires_grad_() for leaf in leaves}
+        outputs.append(call.func(*(own.get(id(value), value) for value in call.args)))
+        all_leaves += own.values()
+    gradients = [torch.randn_like(output) for output in outputs]
+    return partial(torch.autograd.grad, outputs, all_leaves, gradients, retain_graph=True)
+
+
 def other_row(row: Row, kernels: list[dict[str, Any]]) -> list[Any]:
     with torch.device(DEVICE):
         run, leaves = other_operator(row)
     cells = [row["name"], float(kernels[0][row["name"]]), in_a_row(run), alone(run)]
     if not leaves[0].is_floating_point():
-        return [*cells, "", "", ""]
-    for leaf in leaves:
-        leaf.requires_grad_()
-    output = run()
-    backward = partial(
-        torch.autograd.grad, output, leaves, torch.randn_like(output), retain_graph=True
-    )
-    return [*cells, float(kernels[1][row["name"]]), in_a_row(backward), alone(backward)]
+        return [*cells, "", "", "", ""]
+    one = backward_of(run, leaves, 1)
+    among_others = in_a_row(backward_of(run, leaves, PASS_LENGTH)) / PASS_LENGTH
+    return [*cells, float(kernels[1][row["name"]]), among_others, in_a_row(one), alone(one)]
 
 
 def main() -> None:
@@ -253,13 +281,14 @@ def main() -> None:
     if "others" in options.tables:
         kernels = [kernel_times(options, others, way) for way in ("forward", "backward")]
         title = "The other operators, in microseconds: forward, then backward"
-        heads = ["Row", *["deformd-bench", "In a row", "Alone"] * 2]
+        heads = ["Row", "deformd-bench", "In a row", "Alone"]
+        heads += ["deformd-bench", f"{PASS_LENGTH} in a pass", "In a row", "Alone"]
         print_table(title, heads, (other_row(row, kernels) for row in others))
         one = torch.ones(1, device=DEVICE, requires_grad=True)
         negate = partial(torch.autograd.grad, -one, one, one.detach(), retain_graph=True)
         print(f"\nThe gradient of -x: {in_a_row(negate):.0f} in a row, {alone(negate):.0f} alone")
     if "resnet" in options.tables:
-        heads = ["Layout", *sides, "deformd in a graph", "Ratio", "Not deformable"]
+        heads = ["Layout", *sides, "deformd in a graph", "Ratio", "Empty layers", "Not deformable"]
         title = "A training step of ResNet-50, in microseconds"
         print_table(title, heads, map(resnet_row, LAYOUTS))
 

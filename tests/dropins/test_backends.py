@@ -8,9 +8,9 @@ import pytest
 import torch
 
 import deformd
-from deformd import dcnv2, mmcv
+from deformd import dcnv2, mmcv, torchvision
 from deformd.torch import pad, use_server
-from harness.layers import assert_near, assert_same, each_layer, make_case
+from harness.layers import assert_near, assert_same, each_convolution, each_layer, make_case
 
 
 @pytest.fixture(params=["in-process", "remote"])
@@ -28,6 +28,16 @@ def test_a_server_gives_the_same_results(server, name, device):
     received = server.received_bytes()
     case.infer()
     assert before < received == server.received_bytes()
+
+
+@each_convolution
+def test_a_server_gives_the_same_results_under_autocast_and_channels_last(client, name, device):
+    case = make_case(name, device)
+    case.inputs[0] = case.inputs[0].contiguous(memory_format=torch.channels_last)
+    with torch.autocast(device, torch.float16):
+        want = [case.infer(), *case.train()]
+        with use_server(client):
+            assert_near([case.infer(), *case.train()], want, 2e-3)
 
 
 def test_a_server_never_uses_stale_weights(client):
@@ -63,6 +73,10 @@ ROI = torch.tensor([[0.0, 0, 0, 2, 2]])
         (
             lambda: mmcv.deform_conv2d(MAP, OFFSET, WEIGHT, deform_groups=2),
             "2 channels, expected 4",
+        ),
+        (
+            lambda: torchvision.deform_conv2d(MAP.half(), OFFSET, WEIGHT),
+            "'weight' has type float32, expected float16",
         ),
         (lambda: mmcv.DeformConv2d(4, 4, 3, bias=True), "has no bias"),
         (lambda: mmcv.DeformConv2d(4, 5, 3, groups=2), "out_channels is 5"),
@@ -116,6 +130,12 @@ def test_the_binding_takes_only_what_was_planned(kernels):
     ]:
         with pytest.raises(ValueError, match=message):
             operation.run(inputs, outputs, room)
+    input[0] = 7
+    addresses = [array.ctypes.data for array in (input, output, workspace)]
+    assert operation.run_at(addresses) is None
+    assert output.tolist() == [0, 7, 2, 3]
+    with pytest.raises(ValueError, match="2 addresses are given, expected 3"):
+        operation.run_at(addresses[:2])
     with pytest.raises(TypeError):
         operation.run({"input": input}, {"output": np.ones(8, np.int16)[::2]}, workspace)
 

@@ -57,8 +57,10 @@ def test_padding_has_second_derivatives(device):
 
 
 @each_operator
-def test_opcheck(name, device):
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last], ids=str)
+def test_opcheck(name, layout, device):
     case = make_case(name, device)
+    case.inputs[0] = case.inputs[0].contiguous(memory_format=layout)
     with Calls() as seen:
         case.train()
         case.infer()
@@ -200,7 +202,8 @@ def test_autocast_lowers_the_data_and_never_the_offsets(name, device, dtype):
     with Calls() as seen, torch.autocast(device, dtype):
         got, inferred = case.train(), case.infer()
     input, offset, weight = seen.calls[0][1][:3]
-    assert input.dtype == weight.dtype == got[0].dtype == inferred.dtype == dtype
+    assert input.dtype == got[0].dtype == inferred.dtype == dtype
+    assert weight.dtype == torch.float32  # The kernels round it.
     assert offset.dtype == (torch.float32 if len(case.inputs) > 1 else dtype)
     assert all(gradient.dtype == torch.float32 for gradient in got[1:])
     for output in (got[0], inferred):
@@ -228,6 +231,20 @@ def test_weights_changed_in_place_are_never_stale(name, device):
                 parameter.data.mul_(1.5)
             assert not torch.equal(case.infer(), before)
             assert_same(case.infer(), copy.deepcopy(case).infer())
+
+
+@each_operator
+def test_a_steady_loop_sees_each_new_value(name, cuda):
+    # Its addresses recur, so that after a few steps its launches are replayed as graphs.
+    case, others = make_case(name, "cuda"), [make_case(name, "cuda", seed=s) for s in (1, 2, 3)]
+    wants = [other.train() for other in others]
+    for step in range(40):
+        other = others[step % 3]
+        with torch.no_grad():
+            case.layer.load_state_dict(other.layer.state_dict())
+            for tensor, source in zip(case.inputs, other.inputs, strict=True):
+                tensor.copy_(source)
+        assert_same(case.train(), wants[step % 3])
 
 
 @each_pack

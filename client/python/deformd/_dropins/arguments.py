@@ -10,7 +10,7 @@ from deformd._errors import InvalidArgumentError
 
 Size: TypeAlias = int | Sequence[int]
 
-_HALVES = (torch.float16, torch.bfloat16)
+HALVES = (torch.float16, torch.bfloat16)
 
 
 def pair(size: Any) -> tuple[int, ...]:
@@ -24,14 +24,14 @@ def cast(tensor: Tensor | None, dtype: torch.dtype) -> Tensor | None:
 def autocast_dtype(input: Tensor) -> torch.dtype | None:
     """The type that nn.Conv2d would cast `input` to, if any."""
     device = "cuda" if input.is_cuda else "cpu"
-    if torch.is_autocast_enabled(device) and input.dtype in (torch.float32, *_HALVES):
+    if torch.is_autocast_enabled(device) and input.dtype in (torch.float32, *HALVES):
         return torch.get_autocast_dtype(device)
     return None
 
 
 def geometry(tensor: Tensor | None, data: torch.dtype) -> Tensor | None:
     """Widens coordinates or a mask until they can go with the data. It never narrows them."""
-    if tensor is None or tensor.dtype == data or tensor.dtype not in (torch.float32, *_HALVES):
+    if tensor is None or tensor.dtype == data or tensor.dtype not in (torch.float32, *HALVES):
         return tensor
     return cast(tensor, torch.float64 if data == torch.float64 else torch.float32)
 

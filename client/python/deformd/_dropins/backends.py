@@ -5,76 +5,80 @@ A small layer's kernels take less time than a few dozen lines of Python, so `run
 
 from collections.abc import Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import torch
 from torch import Tensor
 from torch.utils.dlpack import to_dlpack
 
 from deformd._client import Client
+from deformd._dropins.arguments import from_nhwc, to_nhwc
+from deformd._dropins.signature import Attributes, Names, Signature
 from deformd._errors import InvalidArgumentError, UnavailableError
 
-Attributes: TypeAlias = tuple[Any, ...]
-Names: TypeAlias = tuple[str, ...]
+Spec: TypeAlias = tuple[torch.dtype, torch.Size, torch.device]
 
 _CACHED_PLANS = 4096
 
 server: Client | None = None
 
 
-@dataclass(frozen=True, eq=False)
-class Signature:
-    """An operator's names for its arguments, which come by position. None leaves one out."""
+class _Plan(NamedTuple):
+    """It holds no weights."""
 
-    name: str
-    inputs: Names
-    attributes: Names
+    operation: Any
+    formats: list[tuple[int, torch.memory_format]]  # Of each input that is given, by its place.
+    allocations: list[tuple[Sequence[int], dict[str, Any]]]  # The outputs, then the workspace.
+    order: list[int]  # In which the operation takes all of those.
 
 
 def run(
     op: Signature,
-    tensors: Sequence[Tensor | None],
+    tensors: Sequence[Any],
     attributes: Attributes,
     outputs: Names,
     check_values: bool,
 ) -> list[Tensor]:
-    """Gives new, contiguous tensors on the device of the first input."""
+    """Gives new, dense tensors on the device of the first input. An optional input may be None."""
     if server is not None:
-        inputs = dict(zip(op.inputs, tensors, strict=True))
-        results = server.run(op.name, inputs, outputs=outputs, **_named(op, attributes))
-        return [results[name] for name in outputs]
-
-    first: Tensor = tensors[0]
-    on_gpu = first.is_cuda
-    specs, arrays = [], {}
-    for name, tensor in zip(op.inputs, tensors, strict=True):
-        if tensor is not None:
-            specs.append((name, tensor.dtype, tensor.shape))
-            arrays[name] = tensor
-    device = first.device
-    threads = 0 if on_gpu else torch.get_num_threads()
+        return _run_remotely(server, op, tensors, attributes, outputs)
+    gpu = tensors[0].get_device() if tensors[0].is_cuda else None
+    threads = torch.get_num_threads() if gpu is None else 0
+    specs = [None if t is None else (t.dtype, t.shape, t.device) for t in tensors]
     try:
-        operation, allocations, words = _plan(op, device, threads, attributes, outputs, *specs)
-        for name, tensor in arrays.items():
-            arrays[name] = to_dlpack(tensor.contiguous())
-        made, capsules = [], {}
-        for name, dtype, shape in allocations:
-            made.append(tensor := torch.empty(shape, dtype=dtype, device=device))
-            capsules[name] = to_dlpack(tensor)
-        workspace = torch.empty(words, dtype=torch.int64, device=device)
+        operation, formats, allocations, order = _plan(op, threads, attributes, outputs, *specs)
+        made = [torch.empty(shape, **options) for shape, options in allocations]
+        memory = [tensors[place].contiguous(memory_format=form) for place, form in formats] + made
         # torch.cuda.current_stream would take as long as all of the above.
-        stream = torch._C._cuda_getCurrentRawStream(device.index) if on_gpu else 0
-        fault_at = operation.run(arrays, capsules, to_dlpack(workspace), stream)
+        stream = 0 if gpu is None else torch._C._cuda_getCurrentRawStream(gpu)
+        # The plan's key has settled what DLPack would check, at a fraction of its cost.
+        fault_at = operation.run_at([memory[index].data_ptr() for index in order], stream)
+        workspace = made.pop()
         if check_values and fault_at is not None:
-            if on_gpu:
-                _assert_on_gpu(op, workspace[fault_at // 8])
-            else:
+            if gpu is None:
                 operation.finish(to_dlpack(workspace))
+            else:
+                _assert_on_gpu(op, workspace[fault_at // 8])
     except ValueError as error:
         raise InvalidArgumentError(str(error)) from None
     return made
+
+
+def _run_remotely(
+    client: Client, op: Signature, tensors: Sequence[Any], attributes: Attributes, outputs: Names
+) -> list[Tensor]:
+    inputs = {
+        name: to_nhwc(tensor) if op.is_permuted(name, attributes) else tensor
+        for name, tensor in zip(op.inputs, tensors, strict=True)
+        if tensor is not None
+    }
+    named = op.named(attributes, {name: tensor.dtype for name, tensor in inputs.items()})
+    results = client.run(op.name, inputs, outputs=outputs, **named)
+    return [
+        from_nhwc(results[name]) if op.is_permuted(name, attributes) else results[name]
+        for name in outputs
+    ]
 
 
 def _assert_on_gpu(op: Signature, fault: Tensor) -> None:
@@ -86,32 +90,37 @@ def _assert_on_gpu(op: Signature, fault: Tensor) -> None:
     )
 
 
-def _named(op: Signature, attributes: Attributes) -> dict[str, Any]:
-    pairs = zip(op.attributes, attributes, strict=True)
-    return {name: value for name, value in pairs if value is not None}
-
-
 @lru_cache(_CACHED_PLANS)
 def _plan(
-    op: Signature,
-    device: torch.device,
-    threads: int,
-    attributes: Attributes,
-    outputs: Names,
-    *specs: tuple[str, torch.dtype, torch.Size],
-) -> tuple[Any, list[tuple[str, torch.dtype, tuple[int, ...]]], int]:
-    """The operation, its outputs in order, and its workspace in words. It holds no weights."""
-    inputs = {name: (str(dtype).removeprefix("torch."), shape) for name, dtype, shape in specs}
+    op: Signature, threads: int, attributes: Attributes, outputs: Names, *specs: Spec | None
+) -> _Plan:
+    given = {name: spec for name, spec in zip(op.inputs, specs, strict=True) if spec is not None}
+    device = given[op.inputs[0]][2]
+    inputs = {}
+    for name, (dtype, shape, place) in given.items():
+        if place != device:
+            raise ValueError(f"{op.name}: input '{name}' is on another device, expected {device}")
+        permuted = op.is_permuted(name, attributes) and len(shape) == 4
+        axes = [shape[0], *shape[2:], shape[1]] if permuted else shape
+        inputs[name] = (str(dtype).removeprefix("torch."), axes)
+    named = op.named(attributes, {name: spec[0] for name, spec in given.items()})
     # Planning makes its GPU the current one.
     with torch.cuda.device(device) if device.type == "cuda" else nullcontext():
-        operation = _kernels().Operation(
-            str(device), op.name, inputs, _named(op, attributes), outputs, threads
-        )
-    planned = operation.outputs
-    allocations = [
-        (name, getattr(torch, planned[name][0]), tuple(planned[name][1])) for name in outputs
-    ]
-    return operation, allocations, (operation.workspace_bytes + 7) // 8
+        operation = _kernels().Operation(str(device), op.name, inputs, named, outputs, threads)
+
+    allocations = []
+    for name in outputs:
+        type_name, axes = operation.outputs[name]
+        if op.is_permuted(name, attributes):
+            axes = [axes[0], axes[3], *axes[1:3]]
+        options = {"dtype": getattr(torch, type_name), "device": device}
+        allocations.append((axes, options | {"memory_format": op.memory_format(name, attributes)}))
+    words = (operation.workspace_bytes + 7) // 8
+    allocations.append(([words], {"dtype": torch.int64, "device": device}))
+    formats = [(op.inputs.index(name), op.memory_format(name, attributes)) for name in given]
+    places = [*given, *outputs]
+    order = [places.index(name) for name in (*sorted(given), *sorted(outputs))]
+    return _Plan(operation, formats, allocations, [*order, len(places)])
 
 
 def _kernels() -> Any:

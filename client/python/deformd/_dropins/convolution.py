@@ -5,18 +5,18 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from deformd._dropins import operators
+from deformd._dropins import backends, operators
 from deformd._dropins.arguments import (
+    HALVES,
     Size,
     autocast_dtype,
     cast,
     check_channels,
-    from_nhwc,
     geometry,
     is_channels_last,
     pair,
-    to_nhwc,
 )
+from deformd._dropins.signature import CHANNELS_LAST
 from deformd._errors import InvalidArgumentError
 
 
@@ -36,21 +36,37 @@ def convolve(
     dtype = autocast_dtype(input) or dtype
     if dtype is None:
         dtype = input.dtype
+        _check_weight_type(weight, dtype)
     else:
-        input, bias = cast(input, dtype), cast(bias, dtype)
-        if weight.dtype != dtype:
-            weight = weight.to(dtype, memory_format=torch.contiguous_format)
+        kept = _weight_type(weight, dtype)
+        input, bias = cast(input, dtype), cast(bias, kept)
+        if weight.dtype != kept:
+            weight = weight.to(kept, memory_format=torch.contiguous_format)
     offset, mask = geometry(offset, dtype), geometry(mask, dtype)
     layer = (pair(stride), pair(padding), pair(dilation))
-    layout = "nhwc" if is_channels_last(input) else "nchw"
-    if layout == "nhwc":
-        input, offset, mask = to_nhwc(input), to_nhwc(offset), to_nhwc(mask)
-    # Offsets are often a slice, which the operator would copy in both passes.
-    offset = offset.contiguous()
-    output = operators.deform_conv2d(
+    layout, memory_format = "nchw", torch.contiguous_format
+    if is_channels_last(input) and offset.dim() == 4:
+        layout, memory_format = CHANNELS_LAST, torch.channels_last
+    # The operator would copy these in both passes. Offsets are often a slice.
+    offset, weight = offset.contiguous(memory_format=memory_format), weight.contiguous()
+    return operators.deform_conv2d(
         input, offset, weight, mask, bias, *layer, layout, boundary_slope
     )
-    return from_nhwc(output) if layout == "nhwc" else output
+
+
+def _weight_type(weight: Tensor, data: torch.dtype) -> torch.dtype:
+    """The kernels round float32 weights as they repack them, but half as much should travel."""
+    stays = weight.dtype == torch.float32 and data in HALVES and backends.server is None
+    return weight.dtype if stays else data
+
+
+def _check_weight_type(weight: Tensor, data: torch.dtype) -> None:
+    """The operators would take float32 beside half precision, which PyTorch's layers refuse."""
+    if weight.dtype != data:
+        given, expected = (str(dtype).removeprefix("torch.") for dtype in (weight.dtype, data))
+        raise InvalidArgumentError(
+            f"deform_conv2d: input 'weight' has type {given}, expected {expected}"
+        )
 
 
 def check_groups(
@@ -150,14 +166,12 @@ def _is_plain_convolution(derive: nn.Module, weight: Tensor, window: tuple[Any, 
 
 
 def _fused(tensors: list[Tensor | None], window: tuple[Any, ...], modulated: bool) -> Tensor:
-    input: Tensor = tensors[0]
+    input, *weights = tensors
     lowered = autocast_dtype(input)
-    if lowered is not None:
-        tensors = [cast(tensor, lowered) for tensor in tensors]
-    input, weight, bias, offset_weight, offset_bias = tensors
-    weights = (cast(weight, input.dtype), cast(bias, input.dtype), offset_weight, offset_bias)
-    if not is_channels_last(input):
-        return operators.deform_conv2d_pack(input, *weights, *window, "nchw", modulated)
-    return from_nhwc(
-        operators.deform_conv2d_pack(to_nhwc(input), *weights, *window, "nhwc", modulated)
-    )
+    if lowered is None:
+        weights[:2] = [cast(tensor, input.dtype) for tensor in weights[:2]]
+    else:
+        kept = _weight_type(weights[0], lowered)
+        input, weights = cast(input, lowered), [cast(tensor, kept) for tensor in weights]
+    layout = CHANNELS_LAST if is_channels_last(input) else "nchw"
+    return operators.deform_conv2d_pack(input, *weights, *window, layout, modulated)

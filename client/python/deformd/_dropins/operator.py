@@ -9,10 +9,11 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 from deformd._dropins import backends
+from deformd._dropins.signature import Attributes, Signature
 
 # From a call's arguments, and for Keep its result too.
 Fake: TypeAlias = Callable[..., list[Tensor | None]]
-Keep: TypeAlias = Callable[..., tuple[Sequence[Tensor | None], backends.Attributes]]
+Keep: TypeAlias = Callable[..., tuple[Sequence[Tensor | None], Attributes]]
 
 _LIBRARY = torch.library.Library("deformd", "DEF")
 _PLAIN_TYPES = (Tensor, torch.nn.Parameter)
@@ -47,9 +48,7 @@ class Operator:
         self._ends_in_scalar = parsed[-1][0] == "Scalar"
         self._outputs = tuple(outputs.split())
         names = tuple(name for _, name in parsed)
-        self._signature = backends.Signature(
-            name, names[: self._tensors], names[self._tensors : self._sent]
-        )
+        self._signature = Signature(name, names[: self._tensors], names[self._tensors : self._sent])
         self._backward: Operator | None = None
         self._checks_values = True
 
@@ -122,7 +121,13 @@ class Operator:
         return self._run(_hashable(arguments))
 
     def _faked(self, *arguments: Any) -> Any:
-        outputs = self._fake(*arguments)
+        attributes = arguments[self._tensors : self._sent]
+        outputs = [
+            torch.empty_like(fake, memory_format=self._signature.memory_format(name, attributes))
+            if fake is not None
+            else None
+            for name, fake in zip(self._outputs, self._fake(*arguments), strict=True)
+        ]
         return self._result(list(compress(outputs, arguments[-1])) if self._masked else outputs)
 
     def _record(self, ctx: Any, *arguments: Any) -> Any:
