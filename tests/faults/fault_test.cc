@@ -84,7 +84,7 @@ TEST_P(Faults, AHungKernelEndsTheServer) {
 TEST_P(GpuFaults, AnIllegalAddressEndsTheServer) {
   ASSERT_OK(RunAndCheck(Convolution()));
   folder.Write(saboteur::kFault, "");
-  ExpectLoss(Convolution(), "illegal memory access");
+  ExpectLoss(Convolution({.side = 64}), "illegal memory access");
 }
 
 TEST_P(GpuFaults, RunningOutOfMemoryFailsOneRequest) {

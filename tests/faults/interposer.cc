@@ -1,4 +1,4 @@
-// Two calls that every batch makes, in place of the CUDA runtime's own.
+// Two calls that every batch but a tiny one makes, in place of the CUDA runtime's own.
 
 #include <cstdlib>
 

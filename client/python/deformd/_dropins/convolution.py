@@ -166,12 +166,12 @@ def _is_plain_convolution(derive: nn.Module, weight: Tensor, window: tuple[Any, 
 
 
 def _fused(tensors: list[Tensor | None], window: tuple[Any, ...], modulated: bool) -> Tensor:
-    input, *weights = tensors
+    input: Tensor = tensors[0]
     lowered = autocast_dtype(input)
     if lowered is None:
-        weights[:2] = [cast(tensor, input.dtype) for tensor in weights[:2]]
+        weights = [cast(tensor, input.dtype) for tensor in tensors[1:3]] + tensors[3:]
     else:
-        kept = _weight_type(weights[0], lowered)
-        input, weights = cast(input, lowered), [cast(tensor, kept) for tensor in weights]
+        kept = _weight_type(tensors[1], lowered)
+        input, weights = cast(input, lowered), [cast(tensor, kept) for tensor in tensors[1:]]
     layout = CHANNELS_LAST if is_channels_last(input) else "nchw"
     return operators.deform_conv2d_pack(input, *weights, *window, layout, modulated)
