@@ -19,7 +19,7 @@ class ReadValve {
   // Far more than will ever be read.
   static constexpr int64_t kUnlimited = std::numeric_limits<int64_t>::max() / 2;
 
-  // A read may start only while this is true, and is counted when it has ended.
+  // Each read is counted when it has ended, and its socket is read again only once this is true.
   bool open() const { return read_ < limit_; }
   void Count(size_t bytes);
 

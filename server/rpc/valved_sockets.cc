@@ -13,25 +13,38 @@ using grpc_event_engine::experimental::SliceBuffer;
 
 using OnDone = absl::AnyInvocable<void(absl::Status)>;
 
+// gRPC starts a socket's next read when it hears of the last, so a closed valve holds that news
+// back. Starting the read later instead would crash, since that needs a context private to gRPC.
+struct Reader {
+  // Counts a read that has ended. False if it has taken `on_read`, to call later.
+  bool Pass(const SliceBuffer& bytes, OnDone& on_read) const {
+    valve->Count(bytes.Length());
+    if (valve->open()) return true;
+    valve->WhenOpen([threads = threads, on_read = std::move(on_read)]() mutable {
+      threads->Run([on_read = std::move(on_read)]() mutable { on_read(absl::OkStatus()); });
+    });
+    return false;
+  }
+
+  const std::shared_ptr<ReadValve> valve;
+  const std::shared_ptr<EventEngine> threads;
+  OnDone pending = nullptr;  // For the one read that is under way, which may end at once or later.
+};
+
 class ValvedEndpoint final : public EventEngine::Endpoint {
  public:
-  ValvedEndpoint(std::unique_ptr<Endpoint> socket, std::shared_ptr<ReadValve> valve,
-                 std::shared_ptr<EventEngine> threads)
-      : socket_(std::move(socket)), valve_(std::move(valve)), threads_(std::move(threads)) {}
+  ValvedEndpoint(std::unique_ptr<Endpoint> socket, std::shared_ptr<Reader> reader)
+      : socket_(std::move(socket)), reader_(std::move(reader)) {}
 
   bool Read(OnDone on_read, SliceBuffer* buffer, ReadArgs args) override {
-    OnDone counted = [valve = valve_, buffer,
-                      on_read = std::move(on_read)](const absl::Status& status) mutable {
-      if (status.ok()) valve->Count(buffer->Length());
-      on_read(status);
+    reader_->pending = std::move(on_read);
+    const auto ended_later = [reader = reader_, buffer](const absl::Status& status) {
+      OnDone done = std::move(reader->pending);
+      if (!status.ok() || reader->Pass(*buffer, done)) done(status);
     };
-    if (!valve_->open()) {
-      ReadLater(std::move(counted), buffer, args);
-      return false;
-    }
-    const bool done = socket_->Read(std::move(counted), buffer, args);
-    if (done) valve_->Count(buffer->Length());
-    return done;
+    if (!socket_->Read(ended_later, buffer, args)) return false;
+    OnDone done = std::move(reader_->pending);
+    return reader_->Pass(*buffer, done);
   }
 
   bool Write(OnDone on_written, SliceBuffer* data, WriteArgs args) override {
@@ -49,23 +62,8 @@ class ValvedEndpoint final : public EventEngine::Endpoint {
   void* QueryExtension(absl::string_view id) override { return socket_->QueryExtension(id); }
 
  private:
-  void ReadLater(OnDone on_read, SliceBuffer* buffer, ReadArgs args) {
-    // Shared, since the socket calls it only for a read that does not end at once.
-    const auto done = std::make_shared<OnDone>(std::move(on_read));
-    const auto read = [weak = std::weak_ptr(socket_), done, buffer, args] {
-      const std::shared_ptr<Endpoint> socket = weak.lock();
-      if (socket == nullptr) {
-        (*done)(absl::CancelledError("the connection is closed"));
-      } else if (socket->Read([done](const auto& status) { (*done)(status); }, buffer, args)) {
-        (*done)(absl::OkStatus());
-      }
-    };
-    valve_->WhenOpen([threads = threads_, read] { threads->Run(read); });
-  }
-
-  const std::shared_ptr<Endpoint> socket_;
-  const std::shared_ptr<ReadValve> valve_;
-  const std::shared_ptr<EventEngine> threads_;
+  const std::unique_ptr<Endpoint> socket_;
+  const std::shared_ptr<Reader> reader_;
 };
 
 class ValvedEngine final : public EventEngine {
@@ -78,7 +76,8 @@ class ValvedEngine final : public EventEngine {
     return base_->CreateListener(
         [valve = valve_, base = base_, on_accept = std::move(on_accept)](
             std::unique_ptr<Endpoint> socket, MemoryAllocator allocator) mutable {
-          on_accept(std::make_unique<ValvedEndpoint>(std::move(socket), valve, base),
+          on_accept(std::make_unique<ValvedEndpoint>(std::move(socket),
+                                                     std::make_shared<Reader>(valve, base)),
                     std::move(allocator));
         },
         std::move(on_shutdown), config, std::move(allocators));

@@ -6,7 +6,7 @@ import grpc
 import pytest
 
 from deformd import _wire
-from harness.probes import connect
+from harness.probes import connect, eventually
 from harness.reflection import SERVICE, ReflectedClient
 from harness.server import Server
 
@@ -26,6 +26,17 @@ INFER = {
     "raw_input_contents": [ELEMENTS],
     "parameters": {"pads": {"string_param": CROP}},
 }
+
+
+def serve():
+    return Server("--device", "cpu", "--host-memory", "256MiB", "--max-message", "8MiB")
+
+
+def flood(server, send, wire):
+    server.process.send_signal(signal.SIGSTOP)
+    calls = [send.future(wire, timeout=120) for _ in range(CALLS)]
+    server.process.send_signal(signal.SIGCONT)
+    return calls
 
 
 def exchange(method, address):
@@ -51,15 +62,12 @@ def exchange(method, address):
 
 @pytest.mark.parametrize("method", ["Run", "Stream", "ModelInfer"])
 def test_a_flood_is_shed_with_retry_hints_and_the_next_call_is_served(method):
-    limits = ["--host-memory", "256MiB", "--max-message", "8MiB"]
-    with Server("--device", "cpu", *limits) as server, connect(server.address) as channel:
+    with serve() as server, connect(server.address) as channel:
         path, message, output_of = exchange(method, server.address)
         wire, send = message.SerializeToString(), channel.unary_unary(path)
         assert output_of(send(wire)) == b"a"
 
-        server.process.send_signal(signal.SIGSTOP)
-        calls = [send.future(wire, timeout=120) for _ in range(CALLS)]
-        server.process.send_signal(signal.SIGCONT)
+        calls = flood(server, send, wire)
         refused = [call for call in calls if call.exception()]
         assert 0 < len(refused) < CALLS
         for call in refused:
@@ -72,3 +80,14 @@ def test_a_flood_is_shed_with_retry_hints_and_the_next_call_is_served(method):
         assert output_of(send(wire)) == b"a"
         with connect(server.address) as newcomer:
             assert output_of(newcomer.unary_unary(path)(wire)) == b"a"
+
+
+def test_a_flood_that_cannot_be_shed_is_reset_and_the_server_recovers():
+    with serve() as server, connect(server.address) as channel:
+        send = channel.unary_unary(_wire.DESCRIBE)
+        send(b"")
+        codes = {
+            call.code() for call in flood(server, send, _wire.RunRequest(**RUN).SerializeToString())
+        }
+        assert grpc.StatusCode.RESOURCE_EXHAUSTED in codes
+        eventually(lambda: send.future(b"").code() is grpc.StatusCode.OK)
