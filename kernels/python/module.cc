@@ -70,8 +70,7 @@ nb::dlpack::dtype DlpackType(DType dtype) {
 }
 
 void* MemoryAt(uintptr_t address) {
-  return reinterpret_cast<void*>(
-      address);  // NOLINT(performance-no-int-to-ptr): Python has no other.
+  return reinterpret_cast<void*>(address);  // NOLINT(performance-no-int-to-ptr): from Python.
 }
 
 CUstream_st* StreamAt(uintptr_t address) { return static_cast<CUstream_st*>(MemoryAt(address)); }

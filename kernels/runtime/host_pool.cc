@@ -31,6 +31,7 @@ absl::StatusOr<Buffer> HostPool::Allocate(int64_t bytes) {
 
 absl::StatusOr<std::byte*> HostPool::Acquire(int64_t size) {
   std::vector<std::byte*> evicted;
+  int64_t evicted_bytes = 0;
   {
     const auto lock = LockSoon(mutex_);
     if (size > usage_.limit - usage_.in_use) {
@@ -47,11 +48,14 @@ absl::StatusOr<std::byte*> HostPool::Acquire(int64_t size) {
     while (usage_.reserved > usage_.limit) {
       const auto largest = idle_.extract(std::prev(idle_.end()));
       usage_.reserved -= largest.key();
+      evicted_bytes += largest.key();
       evicted.push_back(largest.mapped());
     }
+    leaving_ += evicted_bytes;
   }
   // The source can take milliseconds, so it is called with the lock released.
   std::ranges::for_each(evicted, source_.free);
+  leaving_ -= evicted_bytes;
   if (std::byte* block = source_.allocate(size)) return block;
   const std::scoped_lock lock(mutex_);
   usage_.in_use -= size;
@@ -72,7 +76,7 @@ void HostPool::Release(std::byte* block, int64_t size) {
 
 PoolUsage HostPool::usage() const {
   const std::scoped_lock lock(mutex_);
-  return usage_;
+  return {usage_.in_use, usage_.reserved + leaving_, usage_.limit};
 }
 
 }  // namespace deformd

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <map>
@@ -42,6 +43,7 @@ class HostPool {
   const bool pooling_;
   mutable std::mutex mutex_;
   PoolUsage usage_;
+  std::atomic<int64_t> leaving_ = 0;         // Evicted, but not yet back with the source.
   std::multimap<int64_t, std::byte*> idle_;  // By size.
 };
 

@@ -79,7 +79,7 @@ absl::StatusOr<Replay> Capture(absl::FunctionRef<absl::Status(Stream&)> work) {
   size_t nodes = 0;
   ABSL_RETURN_IF_ERROR(Check(cudaGraphGetNodes(graph.get(), nullptr, &nodes)));
   if (nodes < kFewestNodes) return nullptr;
-  const auto executable = std::make_shared<Executable>();
+  auto executable = std::make_shared<Executable>();
   ABSL_RETURN_IF_ERROR(Check(cudaGraphInstantiate(executable->receive(), graph.get(),
                                                   cudaGraphInstantiateFlagUseNodePriority)));
   return executable;

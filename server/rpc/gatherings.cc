@@ -6,9 +6,9 @@
 
 namespace deformd::server {
 
-Gatherings::Key Gatherings::Add(std::function<void()> shed) {
+Gatherings::Key Gatherings::Add(std::function<void()> shed, absl::Time now) {
   const auto lock = LockSoon(mutex_);
-  calls_.emplace_hint(calls_.end(), ++last_key_, std::move(shed));
+  calls_.emplace_hint(calls_.end(), ++last_key_, Gathering{std::move(shed), now});
   return last_key_;
 }
 
@@ -27,7 +27,9 @@ bool Gatherings::ShedSome(absl::Time now) {
   std::vector<std::function<void()>> chosen;
   std::unique_lock lock(mutex_);
   for (int64_t excess = std::ssize(calls_) - 1; excess > 0; excess -= 4) {
-    chosen.push_back(std::move(calls_.extract(std::prev(calls_.end())).mapped()));
+    const bool stalled = now - calls_.begin()->second.start >= stall_timeout_;
+    const auto victim = stalled ? calls_.begin() : std::prev(calls_.end());
+    chosen.push_back(std::move(calls_.extract(victim).mapped().shed));
   }
   if (chosen.empty()) return false;
   left_ = std::ssize(calls_);

@@ -19,22 +19,30 @@ class Gatherings {
   // After shedding there is room for those that are left, and for one more in each such time.
   static constexpr absl::Duration kRegrowth = absl::Milliseconds(20);
 
+  explicit Gatherings(absl::Duration stall_timeout) : stall_timeout_(stall_timeout) {}
+
   // `shed` ends the call. It is called at most once, but may be even as Remove returns.
-  Key Add(std::function<void()> shed);
+  Key Add(std::function<void()> shed, absl::Time now);
   void Remove(Key key);
 
   // Whether a new call should be refused at once, as it would only be shed after wasted reading.
   bool Crowded(absl::Time now);
 
-  // Sheds the newest quarter, which have the least to lose, but never the oldest, so that some
-  // message always gets through. Gives whether it shed any.
+  // Sheds a quarter, but never the last: first those that have stalled, and then the newest, which
+  // have the least to lose. Gives whether it shed any.
   bool ShedSome(absl::Time now);
 
  private:
+  struct Gathering {
+    std::function<void()> shed;
+    absl::Time start;
+  };
+
+  const absl::Duration stall_timeout_;
   std::mutex mutex_;
   Key last_key_ = kNone;
-  absl::btree_map<Key, std::function<void()>> calls_;
-  int64_t left_ = 0;
+  absl::btree_map<Key, Gathering> calls_;
+  int64_t left_ = 0;  // By the last shedding.
   absl::Time shed_at_ = absl::InfinitePast();
 };
 

@@ -37,15 +37,18 @@ int64_t Quota(const Engine& engine, const RpcOptions& options) {
   return std::max(engine.device().host_usage().limit / 4, int64_t{4} * options.max_message_bytes);
 }
 
+grpc::ByteBuffer SerializeReply(const Reply& reply) {
+  google::protobuf::Arena arena;
+  auto& response = *google::protobuf::Arena::Create<v1::RunResponse>(&arena);
+  EncodeReply(reply, /*chunked=*/false, response);
+  return Serialize(response);
+}
+
 std::shared_ptr<Call> StartRun(Frontend& frontend, grpc::ByteBuffer& wire, Call::Terms terms,
                                Respond respond) {
   const auto call = std::make_shared<Call>(
       frontend, std::move(terms), [respond = std::move(respond)](absl::StatusOr<Reply> reply) {
-        if (!reply.ok()) return respond(reply.status());
-        google::protobuf::Arena arena;
-        auto& response = *google::protobuf::Arena::Create<v1::RunResponse>(&arena);
-        EncodeReply(*reply, /*chunked=*/false, response);
-        respond(Serialize(response));
+        reply.ok() ? respond(SerializeReply(*reply)) : respond(reply.status());
       });
   google::protobuf::Arena arena;
   auto& message = *google::protobuf::Arena::Create<v1::RunRequest>(&arena);
@@ -61,7 +64,8 @@ class Service final
           Api::WithCallbackMethod_Describe<Api::WithCallbackMethod_Share<Api::Service>>> {
  public:
   Service(Engine& engine, const RpcOptions& options)
-      : frontend_{engine,
+      : gatherings_(options.stall_timeout),
+        frontend_{engine,
                   options.max_message_bytes,
                   MaxStreams(engine, options),
                   options.stall_timeout,

@@ -120,7 +120,7 @@ void StreamCall::Shed() {
 
 void StreamCall::Read() {
   reading_ = true;
-  if (sends_large_) gathering_ = frontend_.gatherings.Add(Weakly(&StreamCall::Shed));
+  if (sends_large_) gathering_ = frontend_.gatherings.Add(Weakly(&StreamCall::Shed), absl::Now());
   StartRead(&incoming_);
 }
 

@@ -41,16 +41,6 @@ class StreamCall : public StreamReactor {
 
   StreamCall(Frontend& frontend, grpc::CallbackServerContext& context);
 
-  // These two are called without the lock. An error from Receive ends the input.
-  virtual absl::Status Receive(grpc::ByteBuffer& message) = 0;
-  virtual void EndInput() {}
-
-  // These are called with the lock.
-  virtual Encoder TakeMessage() = 0;  // Null if none is ready.
-  virtual bool WantsInput() const = 0;
-  virtual bool OwesResults() const = 0;
-  virtual std::vector<std::shared_ptr<Call>> Calls() const = 0;
-
   // Never held while entering a Call, which may deliver its result at once.
   Lock TakeLock();
 
@@ -76,6 +66,17 @@ class StreamCall : public StreamReactor {
   const std::string& id() const { return id_; }
 
  private:
+  // A subclass supplies these. The first two are called without the lock. An error from Receive
+  // ends the input.
+  virtual absl::Status Receive(grpc::ByteBuffer& message) = 0;
+  virtual void EndInput() {}
+
+  // The rest are called with the lock.
+  virtual Encoder TakeMessage() = 0;  // Null if none is ready.
+  virtual bool WantsInput() const = 0;
+  virtual bool OwesResults() const = 0;
+  virtual std::vector<std::shared_ptr<Call>> Calls() const = 0;
+
   // Ends the stream with `reason` once the requests that it has accepted have their results.
   void Drain(const absl::Status& reason);
   void Retire();

@@ -22,14 +22,16 @@ class UnaryCall final : public grpc::ServerReadReactor<ByteBuffer> {
   // The call keeps itself alive until gRPC is done with it.
   void Open(std::shared_ptr<UnaryCall> self) {
     self_ = std::move(self);
-    if (frontend_.gatherings.Crowded(absl::Now())) {
+    const absl::Time now = absl::Now();
+    if (frontend_.gatherings.Crowded(now)) {
       Shed();
       return;
     }
     StartRead(&request_);
-    gathering_ = frontend_.gatherings.Add([weak = std::weak_ptr(self_)] {
+    const auto shed = [weak = std::weak_ptr(self_)] {
       if (const std::shared_ptr<UnaryCall> unary = weak.lock()) unary->Shed();
-    });
+    };
+    gathering_ = frontend_.gatherings.Add(shed, now);
   }
 
   void OnReadDone(bool ok) override {

@@ -240,7 +240,8 @@ def kernel_times(options: argparse.Namespace, rows: list[Row], direction: str) -
 
 def backward_of(call: partial[Tensor], leaves: list[Tensor], count: int) -> Run:
     """One backward pass through `count` such calls, each with leaves of its own."""
-    outputs, all_leaves = [], []
+    outputs: list[Tensor] = []
+    all_leaves: list[Tensor] = []
     for _ in range(count):
         own = {id(leaf): leaf.detach().requires_grad_() for leaf in leaves}
         outputs.append(call.func(*(own.get(id(value), value) for value in call.args)))

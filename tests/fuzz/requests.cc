@@ -32,7 +32,7 @@ struct Rig {
   server::Observer nobody;
   std::unique_ptr<server::Engine> engine =
       server::Engine::Create(*device, nobody, {.max_work = 1e7}).value();
-  server::Gatherings gatherings;
+  server::Gatherings gatherings{absl::InfiniteDuration()};
   server::Frontend frontend{.engine = *engine,
                             .max_message_bytes = 4 << 20,
                             .max_streams = 1,

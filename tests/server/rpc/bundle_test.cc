@@ -46,8 +46,8 @@ TEST_F(BundleTest, OnlyRequestsThatAreAlikeShareAPlan) {
   const std::vector requests = {Padded({1}, 5),    Padded({2}, 5),       Padded({3}, 6),
                                 Padded({4}, 6, 2), Padded({5, 6}, 6, 2), layer_.Next(),
                                 layer_.Next(),     Padded({7}, 0.0),     Padded({8}, -0.0)};
-  std::vector<v1::RunRequest> messages;
-  for (const HostRequest& request : requests) messages.push_back(Encode(request));
+  std::vector<v1::RunRequest> messages(requests.size());
+  std::ranges::transform(requests, messages.begin(), Encode);
   Send(Bundle(messages));
   for (size_t index = 0; index + 1 < requests.size(); ++index) {
     EXPECT_OK(Check(requests[index], Await(index + 1))) << index;

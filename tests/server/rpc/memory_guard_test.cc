@@ -9,6 +9,7 @@ constexpr int64_t kQuota = 1600;
 constexpr int64_t kRest = 5000;
 constexpr int64_t kFull = kRest + 2000;
 constexpr absl::Time kStart = absl::UnixEpoch();
+constexpr absl::Duration kStall = absl::Seconds(30);
 
 TEST(HeadroomTest, AllowsWhatIsLeftOfAQuotaAndAQuarter) {
   Headroom headroom(kQuota, kRest);
@@ -22,7 +23,7 @@ TEST(HeadroomTest, AllowsWhatIsLeftOfAQuotaAndAQuarter) {
 
 TEST(HeadroomTest, StaysClosedWhileTheProcessShrinks) {
   Headroom headroom(kQuota, kRest);
-  for (int look = 0; look < 10; ++look) {
+  for (int64_t look = 0; look < 10; ++look) {
     EXPECT_EQ(headroom.Allow(kFull + 200 * (10 - look), kStart + look * Headroom::kSettleTime), 0);
   }
 }
@@ -71,10 +72,11 @@ TEST(ReadValveTest, HoldsReadersBackAtItsLimit) {
 }
 
 TEST(GatheringsTest, ShedsTheNewestAndSparesTheOldest) {
-  Gatherings gatherings;
+  Gatherings gatherings(kStall);
   std::vector<int> shed;
   Gatherings::Key last = Gatherings::kNone;
-  for (int call = 0; call < 8; ++call) last = gatherings.Add([&, call] { shed.push_back(call); });
+  for (int call = 0; call < 8; ++call)
+    last = gatherings.Add([&, call] { shed.push_back(call); }, kStart);
   gatherings.Remove(last);
   EXPECT_TRUE(gatherings.ShedSome(kStart));
   EXPECT_EQ(shed, (std::vector{6, 5}));
@@ -82,10 +84,20 @@ TEST(GatheringsTest, ShedsTheNewestAndSparesTheOldest) {
   EXPECT_EQ(shed, (std::vector{6, 5, 4, 3, 2, 1}));
 }
 
+TEST(GatheringsTest, ShedsThoseThatHaveStalledFirst) {
+  Gatherings gatherings(kStall);
+  std::vector<int> shed;
+  for (int call = 0; call < 4; ++call) {
+    gatherings.Add([&, call] { shed.push_back(call); }, kStart + absl::Nanoseconds(call));
+  }
+  while (gatherings.ShedSome(kStart + kStall)) continue;
+  EXPECT_EQ(shed, (std::vector{0, 3, 2}));
+}
+
 TEST(GatheringsTest, RoomGrowsBackAfterShedding) {
-  Gatherings gatherings;
-  const Gatherings::Key oldest = gatherings.Add([] {});
-  gatherings.Add([] {});
+  Gatherings gatherings(kStall);
+  const Gatherings::Key oldest = gatherings.Add([] {}, kStart);
+  gatherings.Add([] {}, kStart);
   EXPECT_FALSE(gatherings.Crowded(kStart));
   EXPECT_TRUE(gatherings.ShedSome(kStart));
   const absl::Time later = kStart + Gatherings::kRegrowth;

@@ -68,12 +68,11 @@ def run(
 def _run_remotely(
     client: Client, op: Signature, tensors: Sequence[Any], attributes: Attributes, outputs: Names
 ) -> list[Tensor]:
+    given = {name: t for name, t in zip(op.inputs, tensors, strict=True) if t is not None}
+    named = op.named(attributes, {name: t.dtype for name, t in given.items()})
     inputs = {
-        name: to_nhwc(tensor) if op.is_permuted(name, attributes) else tensor
-        for name, tensor in zip(op.inputs, tensors, strict=True)
-        if tensor is not None
+        name: to_nhwc(t) if op.is_permuted(name, attributes) else t for name, t in given.items()
     }
-    named = op.named(attributes, {name: tensor.dtype for name, tensor in inputs.items()})
     results = client.run(op.name, inputs, outputs=outputs, **named)
     return [
         from_nhwc(results[name]) if op.is_permuted(name, attributes) else results[name]
