@@ -9,49 +9,66 @@
 namespace deformd::server {
 
 // Decides how much more may be read from clients, from the size of the process outside its pool.
-// Reading stops when that has grown by a quota and a quarter.
+// Its levels are in sixteenths of a quota, and keep that size's growth under two quotas.
 class Headroom {
  public:
   // If the process has not shrunk by then, stopping does not help, and it may grow some more.
   static constexpr absl::Duration kSettleTime = absl::Milliseconds(100);
 
-  Headroom(int64_t quota, int64_t resident) : quota_(quota), least_(resident), rest_(resident) {}
+  // Freed heap that goes back to the system must be faulted in again, so that is seldom done.
+  static constexpr absl::Duration kTrimInterval = absl::Milliseconds(50);
 
-  // Whether freed heap should go back to the system before Allow is asked.
-  bool WantsTrim(int64_t resident, bool idle) const {
-    return (idle && strained()) || resident - rest_ > quota_;
+  Headroom(int64_t quota, int64_t resident)
+      : step_(quota / 16), least_(resident), rest_(resident) {}
+
+  // Whether to do that now, before Allow is asked.
+  bool TakeTrim(int64_t resident, bool idle, absl::Time now) {
+    const bool wanted = resident > Level(kTrim) || (idle && strained());
+    if (!IsFull(resident) && !(wanted && now - last_trim_ >= kTrimInterval)) return false;
+    last_trim_ = now;
+    return true;
   }
+
+  // Whether freed heap may be kept again.
+  bool IsAmple(int64_t resident) const { return resident <= Level(kAmple); }
 
   // The bytes that may be read from now on; 0 for none until it is asked again.
   int64_t Allow(int64_t resident, absl::Time now) {
-    rest_ = std::clamp(resident, least_, rest_);
-    const int64_t step = quota_ / 16;  // Less is not worth another look.
-    const auto room = [&] { return rest_ + quota_ / 4 * 5 - resident; };
-    if (room() < step) {
-      if (!last_fall_ || resident < last_fall_->resident - step) last_fall_ = {resident, now};
+    rest_ = std::clamp(resident - kAmple * step_, least_, rest_);
+    if (IsFull(resident)) {
+      if (!last_fall_ || resident < last_fall_->resident - step_) last_fall_ = {resident, now};
       if (now - last_fall_->time < kSettleTime) return 0;
-      rest_ = resident - quota_;
+      rest_ = resident - kTrim * step_;
     }
     last_fall_.reset();
-    return room();
+    return Level(kStop) - resident;
   }
 
   // Something was done that should shrink the process, so the time to settle starts again.
   void ExpectFall() { last_fall_.reset(); }
 
-  // Whether it is putting up with much growth that stopping did not undo. That may be a library
-  // that was loaded late, or messages of calls that cannot be shed.
-  bool strained() const { return rest_ - least_ > quota_ / 2; }
+  // Whether it is putting up with growth that stopping did not undo. That may be a library that
+  // was loaded late, or messages of calls that cannot be shed.
+  bool strained() const { return rest_ > least_; }
 
  private:
+  static constexpr int kAmple = 20;
+  static constexpr int kTrim = 24;
+  static constexpr int kStop = 28;
+
   struct Reading {
     int64_t resident;
     absl::Time time;
   };
 
-  const int64_t quota_;
+  int64_t Level(int steps) const { return rest_ + steps * step_; }
+  // Less than a step is not worth another look.
+  bool IsFull(int64_t resident) const { return resident > Level(kStop - 1); }
+
+  const int64_t step_;
   const int64_t least_;
-  int64_t rest_;
+  int64_t rest_;  // What the levels count from.
+  absl::Time last_trim_ = absl::InfinitePast();
   std::optional<Reading> last_fall_;  // While reading is stopped.
 };
 

@@ -5,9 +5,9 @@
 #include <utility>
 
 #include <absl/time/clock.h>
-#include <malloc.h>
 #include <unistd.h>
 
+#include "kernels/runtime/heap.h"
 #include "server/engine/sleep.h"
 #include "server/rpc/valved_sockets.h"
 
@@ -57,10 +57,13 @@ bool MemoryGuard::Review() {
   const int64_t read = valve_->bytes_read();
   const bool idle = read == std::exchange(last_read_, read);
   int64_t resident = ResidentOutsidePool();
-  if (headroom_.WantsTrim(resident, idle)) {
-    // Each of glibc's arenas keeps the most that it ever held.
-    malloc_trim(0);
+  if (headroom_.TakeTrim(resident, idle, absl::Now())) {
+    ReturnFreedHeapMemory();
+    frugal_ = true;
     resident = ResidentOutsidePool();
+  } else if (frugal_ && headroom_.IsAmple(resident)) {
+    KeepFreedHeapMemory();
+    frugal_ = false;
   }
   const int64_t allowed = headroom_.Allow(resident, absl::Now());
   last_resort_.Resize(headroom_.strained() ? quota_ / 2 * 3 : ReadValve::kUnlimited);

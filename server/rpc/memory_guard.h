@@ -38,6 +38,7 @@ class MemoryGuard {
   grpc::ResourceQuota last_resort_;
   Headroom headroom_;
   int64_t last_read_ = 0;
+  bool frugal_ = false;  // The heap is returning what is freed.
   std::jthread thread_;  // Last, so that it ends first.
 };
 

@@ -34,7 +34,10 @@ int MaxStreams(const Engine& engine, const RpcOptions& options) {
 
 // For the messages that gRPC is still gathering.
 int64_t Quota(const Engine& engine, const RpcOptions& options) {
-  return std::max(engine.device().host_usage().limit / 4, int64_t{4} * options.max_message_bytes);
+  // With no message at all, busy connections' buffers and threads' heaps take up to this.
+  constexpr int64_t kLeast = 128 << 20;
+  return std::max(
+      {engine.device().host_usage().limit / 4, int64_t{4} * options.max_message_bytes, kLeast});
 }
 
 grpc::ByteBuffer SerializeReply(const Reply& reply) {

@@ -91,8 +91,8 @@ absl::Status MeasureAgainstPython(const Setup& setup) {
 
 absl::Status MeasureOverload(const Setup& setup) {
   const std::string_view name = "resnet50-c4";
-  // So gRPC's buffers may take half as much as the pool.
-  constexpr int kPoolMiB = 256;
+  // The smallest pool for which the bound allows arriving messages half as much again.
+  constexpr int kPoolMiB = 512;
   ABSL_ASSIGN_OR_RETURN(
       const ServerProcess server,
       ServerProcess::Start({.device = setup.device,
@@ -102,17 +102,21 @@ absl::Status MeasureOverload(const Setup& setup) {
   ABSL_RETURN_IF_ERROR(Client(server.address).Run(job.variants.front().request).status());
   const double at_rest = static_cast<double>(server.process->PeakMemory()) / kMiB;
   ABSL_ASSIGN_OR_RETURN(const auto target, Target::Connect(server.address, job, {{8}, 8}));
+  const auto rate_at = [&](const load::Pace& pace) -> absl::StatusOr<double> {
+    ABSL_ASSIGN_OR_RETURN(const load::Step step, target->Run(pace, setup.seconds));
+    return step.throughput();
+  };
   double peak = 0;
+  int best_calls = 0;
   for (const int calls : {4, 8, 16}) {
-    ABSL_ASSIGN_OR_RETURN(const load::Step step, target->Run({calls}, setup.seconds));
-    peak = std::max(peak, step.throughput());
+    ABSL_ASSIGN_OR_RETURN(const double rate, rate_at({calls}));
+    if (rate > peak) best_calls = calls;
+    peak = std::max(peak, rate);
   }
-  ABSL_ASSIGN_OR_RETURN(const load::Step step,
-                        target->Run({.rate = 3 * peak}, setup.rounds * setup.seconds));
-  Print({absl::StrCat("`", name, "` offered at 3 times its peak: ", step.all.succeeded(),
-                      " served, ", step.all.failed, " refused, ", step.unsent, " unsent"),
-         "requests/s", "peak", 0.9},
-        step.throughput(), peak);
+  ABSL_RETURN_IF_ERROR(Compare(
+      {absl::StrCat("`", name, "` offered at 3 times its peak"), "requests/s", "peak", 0.9},
+      setup.rounds, [&] { return rate_at({.rate = 3 * peak}); },
+      [&] { return rate_at({best_calls}); }));
   const auto print_memory = [&](const std::string& what) {
     Print({what, "MiB", "bound", 1, /*lower_is_better=*/true},
           static_cast<double>(server.process->PeakMemory()) / kMiB, at_rest + 1.5 * kPoolMiB);

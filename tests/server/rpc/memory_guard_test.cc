@@ -7,18 +7,28 @@ namespace {
 
 constexpr int64_t kQuota = 1600;
 constexpr int64_t kRest = 5000;
-constexpr int64_t kFull = kRest + 2000;
+constexpr int64_t kFull = kRest + 2800;
 constexpr absl::Time kStart = absl::UnixEpoch();
 constexpr absl::Duration kStall = absl::Seconds(30);
 
-TEST(HeadroomTest, AllowsWhatIsLeftOfAQuotaAndAQuarter) {
+TEST(HeadroomTest, AllowsWhatIsLeftOfAQuotaAndThreeQuarters) {
   Headroom headroom(kQuota, kRest);
-  EXPECT_EQ(headroom.Allow(kRest, kStart), 2000);
-  EXPECT_FALSE(headroom.WantsTrim(kRest + kQuota, /*idle=*/true));
-  EXPECT_TRUE(headroom.WantsTrim(kRest + kQuota + 1, /*idle=*/false));
+  EXPECT_EQ(headroom.Allow(kRest, kStart), 2800);
   EXPECT_EQ(headroom.Allow(kFull - 100, kStart), 100);
   EXPECT_EQ(headroom.Allow(kFull - 99, kStart), 0);
-  EXPECT_EQ(headroom.Allow(kRest + 500, kStart), 1500);
+  EXPECT_EQ(headroom.Allow(kRest + 500, kStart), 2300);
+}
+
+TEST(HeadroomTest, TrimsNowAndThenAndAlwaysBeforeItCloses) {
+  Headroom headroom(kQuota, kRest);
+  const absl::Time later = kStart + Headroom::kTrimInterval;
+  EXPECT_FALSE(headroom.TakeTrim(kRest + 2400, /*idle=*/true, kStart));
+  EXPECT_TRUE(headroom.TakeTrim(kRest + 2401, /*idle=*/false, kStart));
+  EXPECT_FALSE(headroom.TakeTrim(kFull - 100, /*idle=*/false, later - absl::Nanoseconds(1)));
+  EXPECT_TRUE(headroom.TakeTrim(kFull - 100, /*idle=*/false, later));
+  EXPECT_TRUE(headroom.TakeTrim(kFull - 99, /*idle=*/false, later));
+  EXPECT_FALSE(headroom.IsAmple(kRest + 2001));
+  EXPECT_TRUE(headroom.IsAmple(kRest + 2000));
 }
 
 TEST(HeadroomTest, StaysClosedWhileTheProcessShrinks) {
@@ -34,7 +44,6 @@ TEST(HeadroomTest, StaysClosedWhileCallsAreShedAndThenGivesALittle) {
   headroom.ExpectFall();
   EXPECT_EQ(headroom.Allow(kFull, kStart + Headroom::kSettleTime), 0);
   EXPECT_EQ(headroom.Allow(kFull, kStart + 2 * Headroom::kSettleTime), kQuota / 4);
-  EXPECT_FALSE(headroom.strained());
 }
 
 TEST(HeadroomTest, GrowthThatStaysIsPutUpWithUntilItGoes) {
@@ -44,9 +53,9 @@ TEST(HeadroomTest, GrowthThatStaysIsPutUpWithUntilItGoes) {
   EXPECT_EQ(headroom.Allow(2 * kFull, settled - absl::Nanoseconds(1)), 0);
   EXPECT_EQ(headroom.Allow(2 * kFull, settled), kQuota / 4);
   EXPECT_TRUE(headroom.strained());
-  EXPECT_FALSE(headroom.WantsTrim(2 * kFull, /*idle=*/false));
-  EXPECT_TRUE(headroom.WantsTrim(2 * kFull, /*idle=*/true));
-  EXPECT_EQ(headroom.Allow(kRest, settled), 2000);
+  EXPECT_FALSE(headroom.TakeTrim(2 * kFull, /*idle=*/false, settled));
+  EXPECT_TRUE(headroom.TakeTrim(2 * kFull, /*idle=*/true, settled));
+  EXPECT_EQ(headroom.Allow(kRest + 2000, settled), 800);
   EXPECT_FALSE(headroom.strained());
   EXPECT_EQ(headroom.Allow(kFull, settled), 0);
 }
