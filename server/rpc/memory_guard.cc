@@ -1,6 +1,5 @@
 #include "server/rpc/memory_guard.h"
 
-#include <fstream>
 #include <functional>
 #include <utility>
 
@@ -33,10 +32,10 @@ void MemoryGuard::Install(grpc::ServerBuilder& builder) const {
   builder.SetResourceQuota(last_resort_);
 }
 
-int64_t MemoryGuard::ResidentOutsidePool() const {
+int64_t MemoryGuard::ResidentOutsidePool() {
   int64_t mapped_pages = 0;
   int64_t resident_pages = 0;
-  std::ifstream("/proc/self/statm") >> mapped_pages >> resident_pages;
+  sizes_.seekg(0) >> mapped_pages >> resident_pages;
   return resident_pages * getpagesize() - device_.host_usage().reserved;
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <fstream>
 #include <memory>
 #include <thread>
 
@@ -26,7 +27,7 @@ class MemoryGuard {
   void Install(grpc::ServerBuilder& builder) const;
 
  private:
-  int64_t ResidentOutsidePool() const;
+  int64_t ResidentOutsidePool();
   void Watch(const std::stop_token& stop);
   // Gives whether reading may go on.
   bool Review();
@@ -36,6 +37,7 @@ class MemoryGuard {
   Gatherings& gatherings_;
   const std::shared_ptr<ReadValve> valve_ = std::make_shared<ReadValve>();
   grpc::ResourceQuota last_resort_;
+  std::ifstream sizes_{"/proc/self/statm"};  // Kept open, since a flood can take every descriptor.
   Headroom headroom_;
   int64_t last_read_ = 0;
   bool frugal_ = false;  // The heap is returning what is freed.
