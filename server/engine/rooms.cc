@@ -3,7 +3,7 @@
 #include <absl/time/clock.h>
 
 #include "kernels/core/error.h"
-#include "kernels/core/portable.h"
+#include "kernels/ops/buffer_layout.h"
 #include "kernels/runtime/host_pool.h"
 
 namespace deformd::server {
@@ -31,27 +31,25 @@ class Cursor {
 
   std::span<std::byte> Take(int64_t bytes) {
     if (bytes == 0) return {};
-    const int64_t start = next();
-    used_ = start + bytes;
-    return Since(start);
+    return Since(layout_.Add(bytes).offset);
   }
 
-  int64_t next() const { return RoundUp(used_, kBufferAlignment); }
-  int64_t used() const { return used_; }
+  int64_t StartRoom() { return layout_.Add(0).offset; }
+  int64_t used() const { return layout_.bytes(); }
   Request::Room RoomSince(int64_t start) const { return {block_, Since(start)}; }
 
  private:
   std::span<std::byte> Since(int64_t start) const {
-    if (block_ == nullptr || used_ <= start) return {};
-    return {block_->buffer.data() + start, static_cast<size_t>(used_ - start)};
+    if (block_ == nullptr || used() == start) return {};
+    return {block_->buffer.data() + start, static_cast<size_t>(used() - start)};
   }
 
   const std::shared_ptr<const HostBlock> block_;
-  int64_t used_ = 0;
+  BufferLayout layout_;
 };
 
 void Place(Request& request, Cursor& inputs, Cursor& outputs) {
-  const int64_t first_input = inputs.next();
+  const int64_t first_input = inputs.StartRoom();
   for (size_t index = 0; index < request.inputs.size(); ++index) {
     Request::Input& input = request.inputs[index];
     if (!input.digest) input.bytes = inputs.Take(InputBytes(request, index));
@@ -59,7 +57,7 @@ void Place(Request& request, Cursor& inputs, Cursor& outputs) {
   }
   request.input_room = inputs.RoomSince(first_input);
 
-  const int64_t first_output = outputs.next();
+  const int64_t first_output = outputs.StartRoom();
   request.outputs.resize(request.placement.outputs.size());
   for (size_t index = 0; index < request.outputs.size(); ++index) {
     request.outputs[index] = outputs.Take(OutputBytes(request, index));

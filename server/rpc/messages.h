@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include <absl/functional/function_ref.h>
 #include <grpcpp/support/byte_buffer.h>
 
 #include "deformd/v1/deformd.pb.h"
@@ -21,6 +22,15 @@ absl::Status Parse(grpc::ByteBuffer& wire, google::protobuf::Message& message);
 
 // The result shares the tensors' bytes.
 grpc::ByteBuffer Serialize(const google::protobuf::Message& message);
+
+// Serializes a message that `fill` makes on an arena, which spares an allocation for each field.
+template <typename Message>
+grpc::ByteBuffer SerializeNew(absl::FunctionRef<void(Message&)> fill) {
+  google::protobuf::Arena arena;
+  Message& message = *google::protobuf::Arena::Create<Message>(&arena);
+  fill(message);
+  return Serialize(message);
+}
 
 // Makes a message to send, which can take too long to do under a lock.
 using Encoder = absl::AnyInvocable<grpc::ByteBuffer()>;

@@ -7,16 +7,9 @@
 namespace deformd::server {
 namespace {
 
-using google::protobuf::Arena;
-
 template <typename Fill>
 Encoder EncoderOf(Fill fill) {
-  return [fill = std::move(fill)] {
-    Arena arena;
-    auto& frame = *Arena::Create<v1::StreamResponse>(&arena);
-    fill(frame);
-    return Serialize(frame);
-  };
+  return [fill = std::move(fill)] { return SerializeNew<v1::StreamResponse>(fill); };
 }
 
 void EncodeResult(const absl::StatusOr<Reply>& reply, bool chunked, v1::Result& result) {

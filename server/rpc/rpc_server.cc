@@ -41,10 +41,8 @@ int64_t Quota(const Engine& engine, const RpcOptions& options) {
 }
 
 grpc::ByteBuffer SerializeReply(const Reply& reply) {
-  google::protobuf::Arena arena;
-  auto& response = *google::protobuf::Arena::Create<v1::RunResponse>(&arena);
-  EncodeReply(reply, /*chunked=*/false, response);
-  return Serialize(response);
+  return SerializeNew<v1::RunResponse>(
+      [&](v1::RunResponse& response) { EncodeReply(reply, /*chunked=*/false, response); });
 }
 
 std::shared_ptr<Call> StartRun(Frontend& frontend, grpc::ByteBuffer& wire, Call::Terms terms,

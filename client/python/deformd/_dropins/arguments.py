@@ -42,8 +42,8 @@ def is_channels_last(input: Tensor) -> bool:
     return bool(input.dim() == 4 and input.is_contiguous(memory_format=torch.channels_last))
 
 
-def to_nhwc(tensor: Tensor | None) -> Tensor | None:
-    return tensor if tensor is None or tensor.dim() != 4 else tensor.permute(0, 2, 3, 1)
+def to_nhwc(tensor: Tensor) -> Tensor:
+    return tensor.permute(0, 2, 3, 1) if tensor.dim() == 4 else tensor
 
 
 def from_nhwc(tensor: Tensor) -> Tensor:

@@ -107,9 +107,9 @@ def _plan(
     with torch.cuda.device(device) if device.type == "cuda" else nullcontext():
         operation = _kernels().Operation(str(device), op.name, inputs, named, outputs, threads)
 
-    allocations = []
+    allocations, planned = [], operation.outputs
     for name in outputs:
-        type_name, axes = operation.outputs[name]
+        type_name, axes = planned[name]
         if op.is_permuted(name, attributes):
             axes = [axes[0], axes[3], *axes[1:3]]
         options = {"dtype": getattr(torch, type_name), "device": device}
